@@ -1,0 +1,16 @@
+#ifndef XR_BASE_DTYPE_H
+#define XR_BASE_DTYPE_H
+
+#include <xrun/xrun.h>
+
+static inline bool xr_dtype_is_valid(xrun_dtype dtype)
+{
+    return dtype >= XRUN_I8 && dtype <= XRUN_E5M2;
+}
+
+static inline bool xr_dtype_is_float(xrun_dtype dtype)
+{
+    return dtype >= XRUN_F16 && dtype <= XRUN_E5M2;
+}
+
+#endif

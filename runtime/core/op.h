@@ -1,0 +1,90 @@
+/* The work that the core hands to a backend: checked, with handles resolved to addresses. */
+#ifndef XR_CORE_OP_H
+#define XR_CORE_OP_H
+
+#include <xrun/xrun.h>
+
+/* One rank's part of memory that every rank of a communicator allocated together. */
+typedef struct xr_symmetric {
+    uint64_t bytes;
+    char *local;
+    char **peers;    /* by rank, this one included; NULL if the ranks cannot address each other */
+    char *multicast; /* NULL without one */
+    void *window;    /* NCCL's handle, if NCCL honours the registration */
+    bool registered;
+    void *native; /* the backend's own state */
+} xr_symmetric;
+
+/* A workspace is the backend's private control area, zeroed at first, followed by the script's bytes. */
+typedef struct {
+    const xr_symmetric *memory;
+    uint64_t control_bytes;
+    uint64_t bytes;
+} xr_workspace_memory;
+
+typedef struct {
+    void *pointer;              /* NULL if this rank has no such operand */
+    const xr_symmetric *window; /* set only if every rank uses the same offset of this window */
+    uint64_t offset;            /* into the window */
+} xr_operand;
+
+/* See xrun_epilogue. All have the dtype of the sum; each pointer may be NULL. */
+typedef struct {
+    const void *residual;
+    const void *norm_weight;
+    void *norm_out;
+    uint64_t norm_width;
+    float norm_eps;
+} xr_epilogue;
+
+typedef enum {
+    XR_ALL_REDUCE,
+    XR_ALL_GATHER,
+    XR_REDUCE_SCATTER,
+    XR_BROADCAST,
+    XR_REDUCE,
+    XR_GATHER,
+    XR_SCATTER,
+    XR_ALL_TO_ALL, /* the uneven form arrives as sends and receives */
+    XR_SEND,
+    XR_RECV,
+} xr_transfer_kind;
+
+typedef struct {
+    xr_transfer_kind kind;
+    struct xr_comm *comm;
+    void *stream;
+    xrun_dtype dtype;
+    xrun_reduction reduction;
+    xrun_algo algo;
+    int peer;       /* the root, or the other end of a send or receive */
+    uint64_t count; /* as in NCCL: the elements of one rank's chunk, where there are chunks */
+    xr_operand send;
+    xr_operand recv;
+    xr_epilogue epilogue;
+    bool of_all_to_all; /* a send or receive that is a piece of an uneven all-to-all */
+} xr_transfer;
+
+typedef struct {
+    int format; /* a dtype, or XRUN_NVFP4 */
+    const void *values;
+    const uint8_t *scales;
+    xrun_scale_layout layout;
+} xr_gemm_operand;
+
+/* out[m, n] = alpha * a[m, k] * b[n, k]^T, summed over the ranks of `comm` if there is one. */
+typedef struct {
+    struct xr_comm *comm;
+    xr_workspace_memory workspace; /* with a `comm`; holds at least m * n outputs */
+    uint64_t m, n, k;
+    xr_gemm_operand a, b;
+    xrun_dtype output;
+    xr_operand out;
+    float alpha;                /* includes the global scales */
+    const float *alpha_pointer; /* a further factor in the backend's memory, or NULL */
+    int config;                 /* from 0 */
+    void *scratch;              /* rank-local, of the size that the backend asked for; contents unspecified */
+    xr_epilogue epilogue;
+} xr_gemm_op;
+
+#endif

@@ -1,0 +1,69 @@
+/*
+ * Statuses, errors, data types and sizes. Nothing here needs a context.
+ *
+ * Every public struct starts with `struct_size`: set it to the struct's sizeof and zero the fields that you
+ * do not use. Zero always selects the default, so programs keep working when a release appends fields.
+ */
+
+typedef int xrun_status;
+enum {
+    XRUN_OK = 0,
+    /* A bad call, found locally. Nothing has changed. */
+    XRUN_ERROR_ARGUMENT = 1,
+    XRUN_ERROR_CLOSED = 2,
+    XRUN_ERROR_UNSUPPORTED = 3,
+    XRUN_ERROR_FILE = 4,
+    /* An allocation failed: on every rank, if the call was collective. The communicator still works. */
+    XRUN_ERROR_MEMORY = 5,
+    /* The communicator has failed. Its calls return the same error at once, and it can be closed. */
+    XRUN_ERROR_MISMATCH = 6,
+    XRUN_ERROR_TIMEOUT = 7,
+    XRUN_ERROR_PEER = 8,
+    XRUN_ERROR_BACKEND = 9,
+    XRUN_ERROR_INTERRUPTED = 10
+};
+
+typedef struct xrun_error {
+    size_t struct_size;
+    xrun_status status;
+    const char *message;
+    const int *ranks; /* the ranks to blame, ascending, numbered as in the communicator that failed */
+    int rank_count;
+} xrun_error;
+
+/* The calling thread's latest error. It stays valid until that thread's next call fails. */
+const xrun_error *xrun_last_error(void);
+
+/* "argument", "closed", "timeout" and so on. */
+const char *xrun_status_name(xrun_status status);
+
+const char *xrun_version(void);
+
+/* Seconds on a monotonic clock that all ranks of a node share. */
+double xrun_now(void);
+
+/* Reads a byte count such as "4096", "512M", "3GiB" or "1.5 g". Units are powers of 1024. */
+xrun_status xrun_size_parse(const char *text, uint64_t *bytes);
+
+typedef int xrun_dtype;
+enum {
+    XRUN_I8 = 1,
+    XRUN_U8 = 2,
+    XRUN_I32 = 3,
+    XRUN_U32 = 4,
+    XRUN_I64 = 5,
+    XRUN_U64 = 6,
+    XRUN_F16 = 7,
+    XRUN_BF16 = 8,
+    XRUN_F32 = 9,
+    XRUN_F64 = 10,
+    XRUN_E4M3 = 11,
+    XRUN_E5M2 = 12
+};
+
+/* Accepts xrun's names ("bf16"), NCCL's ("ncclBfloat16") and PyTorch's ("torch.bfloat16"). */
+xrun_status xrun_dtype_parse(const char *name, xrun_dtype *dtype);
+
+/* NULL and 0 for a value that is not a dtype. */
+const char *xrun_dtype_name(xrun_dtype dtype);
+size_t xrun_dtype_size(xrun_dtype dtype);

@@ -1,0 +1,61 @@
+/* Collectives and point-to-point transfers. All are queued on a stream; `options` may be NULL. */
+
+typedef int xrun_reduction;
+enum { XRUN_SUM = 0, XRUN_PROD = 1, XRUN_MIN = 2, XRUN_MAX = 3, XRUN_AVG = 4 };
+
+/* On the host backend, NCCL means the default. One-shot and two-shot are all-reduces of f32, f16 or bf16. */
+typedef int xrun_algo;
+enum { XRUN_ALGO_AUTO = 0, XRUN_ALGO_NCCL = 1, XRUN_ALGO_ONESHOT = 2, XRUN_ALGO_TWOSHOT = 3 };
+
+/*
+ * Follows a sum of f32, f16 or bf16, whose destination then holds z = sum + residual. With `norm_weight`,
+ * `norm_out` gets z * weight / sqrt(mean(z^2) + eps) for each row of z, a row being as long as the weight.
+ */
+typedef struct xrun_epilogue {
+    size_t struct_size;
+    const xrun_tensor *residual;
+    const xrun_tensor *norm_weight;
+    const xrun_tensor *norm_out;
+    float norm_eps;
+} xrun_epilogue;
+
+typedef struct xrun_collective_options {
+    size_t struct_size;
+    xrun_reduction op;
+    int root;
+    xrun_algo algo;
+    xrun_stream stream;
+    const uint64_t *send_counts; /* uneven all-to-all: elements for each rank, packed in rank order */
+    const uint64_t *recv_counts;
+    const xrun_epilogue *epilogue; /* all-reduce only */
+} xrun_collective_options;
+
+/*
+ * `recv` may be NULL for an in-place all-reduce, broadcast or reduce, and off the root for gather; `send`
+ * may be NULL off the root for broadcast and scatter. Other in-place calls follow NCCL: the smaller tensor
+ * is this rank's chunk of the larger one. Any other overlap is XRUN_ERROR_ARGUMENT.
+ */
+typedef xrun_status xrun_collective_fn(xrun_context *context, xrun_comm comm, const xrun_tensor *send,
+                                       const xrun_tensor *recv, const xrun_collective_options *options);
+
+xrun_collective_fn xrun_all_reduce;
+xrun_collective_fn xrun_all_gather;
+xrun_collective_fn xrun_reduce_scatter;
+xrun_collective_fn xrun_broadcast;
+xrun_collective_fn xrun_reduce;
+xrun_collective_fn xrun_gather;
+xrun_collective_fn xrun_scatter;
+xrun_collective_fn xrun_all_to_all;
+
+xrun_status xrun_send(xrun_context *context, xrun_comm comm, const xrun_tensor *tensor, int peer,
+                      xrun_stream stream);
+xrun_status xrun_recv(xrun_context *context, xrun_comm comm, const xrun_tensor *tensor, int peer,
+                      xrun_stream stream);
+
+/*
+ * The calls above, made between begin and the outermost end, start together at the end. Sends and receives
+ * that depend on each other need that. Cancel leaves one level and drops the calls made in it.
+ */
+xrun_status xrun_group_begin(xrun_context *context);
+xrun_status xrun_group_end(xrun_context *context);
+void xrun_group_cancel(xrun_context *context);

@@ -1,0 +1,131 @@
+/*
+ * Jobs and contexts. A job is a set of ranks, one process each; a context is one rank's whole state.
+ *
+ * Calls on one context may come from any thread and take turns: a call that waits holds up the others.
+ * Only xrun_interrupt goes past them.
+ *
+ * Objects are named by handles. A handle is never 0, fits a double exactly, and gives XRUN_ERROR_CLOSED once
+ * its object is gone. Closing a handle twice does nothing.
+ */
+
+typedef struct xrun_context xrun_context;
+typedef struct xrun_job xrun_job;
+
+/* For a launcher: make the job, then fork the ranks and give each the job in its xrun_config. */
+xrun_status xrun_job_create(int ranks, xrun_job **job);
+
+/* Tells the other ranks that a rank's process is gone. A failure ends every wait in the job. */
+void xrun_job_rank_ended(xrun_job *job, int rank, bool failed);
+
+/* The first rank that failed the job, or -1. */
+int xrun_job_failed_rank(const xrun_job *job);
+
+/* Ends every wait of every rank with XRUN_ERROR_INTERRUPTED, until xrun_reset. Async-signal-safe. */
+void xrun_job_interrupt(xrun_job *job);
+
+void xrun_job_destroy(xrun_job *job);
+
+/* For ranks that something else started: how they find each other. It is used inside xrun_init only. */
+typedef struct xrun_rendezvous {
+    size_t struct_size;
+    int size;
+    /* Gathers `bytes` from every rank into `all`, in rank order. Returns 0 on success. */
+    int (*all_gather)(void *user, const void *mine, void *all, size_t bytes);
+    void *user;
+} xrun_rendezvous;
+
+typedef void (*xrun_log_fn)(void *user, const char *message);
+
+/* An xrun_log_fn that writes "xrun: MESSAGE" to standard error. */
+void xrun_log_to_stderr(void *user, const char *message);
+
+typedef struct xrun_config {
+    size_t struct_size;
+    const char *backend; /* "auto" (the default), "cuda" or "host" */
+    int rank;
+    xrun_job *job; /* with neither a job nor a rendezvous, there is one rank */
+    const xrun_rendezvous *rendezvous;
+    double timeout;        /* seconds that a rank waits for another: 60 by default, none if < 0 */
+    bool no_check;         /* do not compare the ranks' collective calls */
+    bool report_leaks;     /* log what xrun_shutdown finds still open */
+    const char *nccl_path; /* else XRUN_NCCL, else libnccl.so.2 from the loader's path */
+    const char *inject;    /* comma-separated POINT:rank=R[:nth=N]; see xrun_inject */
+    xrun_log_fn log;       /* receives warnings; without it the library is silent */
+    void *log_user;
+} xrun_config;
+
+/* Joins the job and opens the backend. `config` may be NULL. */
+xrun_status xrun_init(const xrun_config *config, xrun_context **context);
+
+/*
+ * Closes everything: graphs, then each communicator with its windows and workspaces, then local memory.
+ * Afterwards calls give XRUN_ERROR_CLOSED, so another thread may use it to end a rank that is busy elsewhere.
+ */
+void xrun_shutdown(xrun_context *context);
+
+/* Shuts the context down and frees it. */
+void xrun_destroy(xrun_context *context);
+
+/* Declares that this rank has failed, which ends every wait in the job. True for the first rank to fail. */
+bool xrun_fail(xrun_context *context);
+
+/* xrun_job_interrupt for the context's job. Async-signal-safe. */
+void xrun_interrupt(xrun_context *context);
+
+/* Sleeps, but returns early with an error if the job fails or is interrupted. */
+xrun_status xrun_sleep(xrun_context *context, double seconds);
+
+/* Replaces xrun_config.timeout; 0 and below mean no limit. */
+xrun_status xrun_set_timeout(xrun_context *context, double seconds);
+
+/*
+ * Arms faults: "POINT:rank=R[:nth=N]" fails the Nth step of that kind from now on, on world rank R. Points:
+ * alloc, map, register, multicast, multicast_share, multicast_add, multicast_bind and multicast_map.
+ * With a NULL context, the text is only checked.
+ */
+xrun_status xrun_inject(xrun_context *context, const char *faults);
+
+typedef struct xrun_info {
+    size_t struct_size;
+    const char *backend; /* "cuda" or "host" */
+    int rank;
+    int size;
+    double timeout;          /* 0 for no limit */
+    const char *device_name; /* "NVIDIA H100 80GB HBM3", or "CPU" */
+    const char *bus_id;      /* "0000:53:00.0"; "" on the host backend, where what follows is zero too */
+    int device;              /* CUDA ordinal */
+    int ranks_per_device;    /* above 1, timings are shared-GPU figures */
+    bool mps;                /* whether the ranks that share the GPU run concurrently */
+    int compute_capability;  /* 90 for Hopper */
+    int multiprocessors;
+    uint64_t l2_bytes;
+    int driver_version; /* 13000 for CUDA 13.0 */
+    int nccl_version;   /* 23007 for 2.30.7 */
+    const char *nccl_path;
+    const char *nccl_mode;    /* "standard", "multi-rank" (ranks share a GPU) or "sockets" (a "node" each) */
+    uint64_t memory_bytes;    /* of the GPU, or of the machine on the host backend */
+    uint64_t allocated_bytes; /* that this context holds, in buffers, windows and workspaces */
+} xrun_info;
+
+xrun_status xrun_context_info(xrun_context *context, xrun_info *info);
+
+/*
+ * Counts the visible GPUs: 0 without a driver, a device or CUDA support, and an error if one is there but
+ * broken. It initialises CUDA, which does not survive fork, so a launcher calls it in a child process.
+ */
+xrun_status xrun_gpu_count(int *count);
+
+/* The PCI address, as "0000:53:00.0", of the visible GPU with this ordinal. Rank r uses GPU r mod count. */
+xrun_status xrun_gpu_bus_id(int device, char *bus_id, size_t capacity);
+
+/* How the latest collective or GEMM ran: "nccl", "oneshot", "twoshot", "multicast", "host" and so on. */
+const char *xrun_last_path(xrun_context *context);
+
+/* Labels the calls that follow with a source position such as "train.lua:12", for errors on any rank. */
+void xrun_set_site(xrun_context *context, const char *site);
+
+/*
+ * The alternative that costs nothing until a communicator fails: call it right after the failing call. It
+ * gives the peers this rank's position, waits a moment for theirs, and rewrites xrun_last_error with them.
+ */
+void xrun_locate_error(xrun_context *context, const char *site);

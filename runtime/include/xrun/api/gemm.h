@@ -1,0 +1,62 @@
+/* The fused GEMM + all-reduce: out[M, N] = the sum over ranks of alpha * a[M, K] * b[N, K]^T. */
+
+typedef uint64_t xrun_gemm;
+
+/* An operand format beside the dtypes. */
+enum { XRUN_NVFP4 = 64 };
+
+typedef struct xrun_gemm_types {
+    size_t struct_size;
+    int input;                /* of `a`: XRUN_NVFP4, XRUN_BF16, XRUN_F16 or XRUN_E4M3 */
+    int weight;               /* of `b`: the same (the default), or XRUN_NVFP4 with a 16-bit input */
+    xrun_dtype output;        /* XRUN_BF16 (the default) or XRUN_F16 */
+    xrun_workspace workspace; /* must hold `out`; 0 for the communicator's default */
+} xrun_gemm_types;
+
+/* Collective when it has to make the default workspace. */
+xrun_status xrun_gemm_create(xrun_context *context, xrun_comm comm, const xrun_gemm_types *types,
+                             xrun_gemm *gemm);
+
+typedef struct xrun_gemm_options {
+    size_t struct_size;
+    const float *alpha;              /* a host value, read at once; 1 if NULL */
+    const xrun_tensor *alpha_tensor; /* a further factor: one f32, read when the work runs */
+    int config;                      /* from 1; 0 takes the tuned or else the heuristic choice */
+    xrun_stream stream;
+    const xrun_epilogue *epilogue;
+} xrun_gemm_options;
+
+/*
+ * Collective. N is a multiple of 8 and K of 32; tensors are 16-byte aligned. The global scales of NVFP4
+ * operands are always applied. One configuration gives the same bits on every rank and in every run.
+ */
+xrun_status xrun_gemm_run(xrun_context *context, xrun_gemm gemm, const xrun_matrix *a, const xrun_matrix *b,
+                          const xrun_tensor *out, const xrun_gemm_options *options);
+
+/* This rank's product alone, with the same kernels: the first half of the unfused path. */
+xrun_status xrun_gemm_multiply(xrun_context *context, xrun_gemm gemm, const xrun_matrix *a,
+                               const xrun_matrix *b, const xrun_tensor *out,
+                               const xrun_gemm_options *options);
+
+/* The names of the launch configurations; configuration i is names[i - 1]. Each takes every valid shape. */
+xrun_status xrun_gemm_configs(xrun_context *context, xrun_gemm gemm, const char *const **names, int *count);
+
+/* The configuration that a run with `config` 0 would use. */
+xrun_status xrun_gemm_choose(xrun_context *context, xrun_gemm gemm, const xrun_matrix *a,
+                             const xrun_matrix *b, int *config);
+
+/*
+ * Collective: times every configuration, agrees on the fastest, and makes it the choice for this shape, here
+ * and in the tuning cache. `seconds` is NULL or has room for one time per configuration.
+ */
+xrun_status xrun_gemm_tune(xrun_context *context, xrun_gemm gemm, const xrun_matrix *a, const xrun_matrix *b,
+                           int *config, double *seconds);
+
+xrun_status xrun_gemm_close(xrun_context *context, xrun_gemm gemm);
+
+/*
+ * out = a * b^T for dense matrices of one dtype (f16, bf16 or f32), into that dtype or f32: through cuBLASLt
+ * on a GPU. It is the baseline in benchmarks and the reference in checks.
+ */
+xrun_status xrun_matmul(xrun_context *context, const xrun_matrix *a, const xrun_matrix *b,
+                        const xrun_tensor *out, xrun_stream stream);
