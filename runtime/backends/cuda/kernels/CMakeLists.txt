@@ -1,0 +1,3 @@
+include(Kernels)
+
+include(compute.cmake OPTIONAL)
