@@ -1,0 +1,43 @@
+-- The little UTF-8 handling that tables, JSON and SVG need. LuaJIT has no utf8 library.
+
+local utf8 = {}
+
+local REPLACEMENT = "\239\191\189"
+
+-- The well-formed multi-byte sequences of RFC 3629.
+local SEQUENCES = {
+    "^[\194-\223][\128-\191]",
+    "^\224[\160-\191][\128-\191]",
+    "^[\225-\236\238\239][\128-\191][\128-\191]",
+    "^\237[\128-\159][\128-\191]",
+    "^\240[\144-\191][\128-\191][\128-\191]",
+    "^[\241-\243][\128-\191][\128-\191][\128-\191]",
+    "^\244[\128-\143][\128-\191][\128-\191]",
+}
+
+---@param run string a byte outside ASCII and the continuation bytes after it
+---@return string
+local function repair_run(run)
+    for _, pattern in ipairs(SEQUENCES) do
+        local sequence = run:match(pattern)
+        if sequence then
+            return sequence .. REPLACEMENT:rep(#run - #sequence)
+        end
+    end
+    return REPLACEMENT
+end
+
+---Replaces whatever is not well-formed UTF-8 with U+FFFD.
+---@param text string
+---@return string
+function utf8.repair(text)
+    return (text:gsub("[\128-\255][\128-\191]*", repair_run))
+end
+
+---@param text string
+---@return integer # the number of code points
+function utf8.length(text)
+    return #text:gsub("[\128-\191]", "")
+end
+
+return utf8
