@@ -1,0 +1,26 @@
+-- argparse, set up so that bad usage prints a short message with suggestions and exits with status 2.
+--   local parser = require "xrun.cli.parser"("xrun topo", "Shows the node's topology.")
+--   parser:flag("--json", "Print JSON.")
+--   local options = parser:parse(args)
+local argparse = require "argparse"
+
+---@param parser table the parser, or the subcommand of it, that met the error
+---@param message string
+local function reject(parser, message)
+  local name = parser:_get_fullname()
+  io.stderr:write(("%s: %s\nTry '%s --help'.\n"):format(name, (message:gsub("\nDid", ". Did")), name))
+  os.exit(2)
+end
+
+---@param name string as the user types it, such as "xrun topo"
+---@param description? string
+---@param epilog? string
+---@return table parser an argparse parser; `parser:error(message)` rejects the command line
+return function(name, description, epilog)
+  local parser = argparse(name, description, epilog):help_max_width(100):usage_max_width(100)
+  parser.error = reject
+  function parser:parse(args)
+    return self:_parse(args, reject)
+  end
+  return parser
+end

@@ -1,0 +1,19 @@
+# The xrun program: LuaJIT, the embedded Lua modules and the launcher, on top of libxrun's public API.
+if(CMAKE_CROSSCOMPILING)
+  message(STATUS "xrun: cross-compiling the library only; the program needs the target's LuaJIT")
+  return()
+endif()
+
+include(Embed)
+pkg_check_modules(LUAJIT REQUIRED luajit)
+find_library(LUAJIT_ARCHIVE libluajit-5.1.a HINTS ${LUAJIT_LIBRARY_DIRS} REQUIRED)
+xrun_embed_lua(${CMAKE_CURRENT_BINARY_DIR}/embedded.c)
+
+add_executable(xrun_cli main.c ${CMAKE_CURRENT_BINARY_DIR}/embedded.c)
+target_include_directories(xrun_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(xrun_cli SYSTEM PRIVATE ${LUAJIT_INCLUDE_DIRS})
+target_compile_options(xrun_cli PRIVATE ${XRUN_WARNINGS})
+target_link_libraries(xrun_cli PRIVATE xrun ${LUAJIT_ARCHIVE} Threads::Threads ${CMAKE_DL_LIBS} m)
+# Lua's C modules, such as lfs, find the Lua API among the program's exports.
+set_target_properties(xrun_cli PROPERTIES OUTPUT_NAME xrun ENABLE_EXPORTS ON BUILD_RPATH_USE_ORIGIN ON
+                                          INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
