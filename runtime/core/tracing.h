@@ -1,4 +1,4 @@
-/* Where the core tells the tracer what it does. These are called only while context->tracer is set. */
+/* Where the core tells the tracer what it does. Unless noted, only while context->tracer is set. */
 #ifndef XR_CORE_TRACING_H
 #define XR_CORE_TRACING_H
 
@@ -6,8 +6,7 @@
 
 struct xr_graph;
 
-/* One submission, which may be captured instead of run: transfers that start together, a GEMM, or a replay.
- */
+/* One submission, run or captured: transfers that start together, a GEMM, or a replay. */
 typedef struct {
     const xr_transfer *transfers;
     int transfer_count;
@@ -16,7 +15,10 @@ typedef struct {
     void *stream; /* of the GEMM or the replay; transfers name their own */
 } xr_traced_work;
 
-/* Comes before the call is compared with the peers', so the time spent waiting for them is inside. */
+/*
+ * Comes before the call is compared with the peers', so the time spent waiting for them is inside. Both are
+ * also called during any capture, because a trace that starts later has to know what the graph holds.
+ */
 void xr_tracing_begin(xrun_context *context, const xr_traced_work *work);
 void xr_tracing_end(xrun_context *context, const xr_traced_work *work, xrun_status status);
 
@@ -25,6 +27,7 @@ typedef enum { XR_WINDOW_ALLOCATED, XR_WINDOW_ACQUIRED, XR_WINDOW_RELEASED, XR_W
 void xr_tracing_window(xrun_context *context, struct xr_comm *comm, xr_window_event event, uint64_t id,
                        uint64_t bytes, const xrun_pool_stats *pool);
 
+/* Called for every graph, a cancelled one too, with or without a tracer. */
 void xr_tracing_graph_closing(xrun_context *context, struct xr_graph *graph);
 
 /* Comes after the communicators have closed and before the streams do. It clears context->tracer. */
