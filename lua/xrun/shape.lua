@@ -1,0 +1,78 @@
+-- Shapes: a count, or a list of up to eight extents, outermost first.
+local check = require "xrun.check"
+local errors = require "xrun.errors"
+
+---@alias xrun.Shape integer|integer[]
+
+local shape = {}
+
+local MAX_DIMENSIONS = 8
+
+---@param extents integer[]
+---@return string text such as "[4, 256]"
+function shape.format(extents)
+  local parts = {}
+  for i, extent in ipairs(extents) do
+    parts[i] = ("%d"):format(extent)
+  end
+  return "[" .. table.concat(parts, ", ") .. "]"
+end
+
+---@param list any
+---@return integer[] extents
+---@return integer count
+local function copy_list(list)
+  if type(list) ~= "table" or list._noun then
+    check.refuse(list, "the shape", "a count or a list of extents")
+  end
+  local dimensions = #list
+  if dimensions < 1 or dimensions > MAX_DIMENSIONS then
+    errors.raise("argument", "a shape has 1 to %d extents, not %d", MAX_DIMENSIONS, dimensions)
+  end
+  -- Matrices are the common case, and without a loop here the caller's own loop compiles to one trace.
+  if dimensions == 2 then
+    local rows, columns = check.integer(list[1], "an extent"), check.integer(list[2], "an extent")
+    return { rows, columns }, rows * columns
+  end
+  local extents, count = {}, 1
+  for i = 1, dimensions do
+    extents[i] = check.integer(list[i], "an extent")
+    count = count * extents[i]
+  end
+  return extents, count
+end
+
+---@param value any
+---@param dtype xrun.Dtype
+---@return integer[] extents a list of the caller's own
+---@return integer count
+function shape.check(value, dtype)
+  local extents, count
+  if type(value) == "number" then
+    extents, count = { value }, check.integer(value, "the element count")
+  else
+    extents, count = copy_list(value)
+  end
+  if count * dtype.size > check.MAX_INTEGER then
+    errors.raise("argument", "%s%s is beyond the largest tensor, 2^53 bytes", dtype.name, shape.format(extents))
+  end
+  return extents, count
+end
+
+---A shape seen as a matrix whose rows are its last extent.
+---@param extents integer[]
+---@return integer rows
+---@return integer columns
+function shape.as_matrix(extents)
+  local dimensions = #extents
+  if dimensions == 2 then
+    return extents[1], extents[2]
+  end
+  local rows = 1
+  for i = 1, dimensions - 1 do
+    rows = rows * extents[i]
+  end
+  return rows, extents[dimensions]
+end
+
+return shape

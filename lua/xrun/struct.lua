@@ -1,0 +1,40 @@
+-- Values that cross the FFI: the C API's sized structs, and its results turned into plain Lua values.
+local ffi = require "ffi"
+require "xrun.native"
+
+local struct = {}
+
+---A zeroed public struct with its `struct_size` set.
+---@param name string such as "xrun_info"
+---@return any
+function struct.new(name)
+  return ffi.new(name, ffi.sizeof(name))
+end
+
+---A one-element array for a C function to write its result into.
+---@param name string the element's C type
+---@return any
+function struct.out(name)
+  return ffi.new(name .. "[1]")
+end
+
+---A 64-bit result as a Lua number. Left boxed, it would fail as a table key, in `..` and as a loop's limit.
+---@param value any
+---@return integer
+function struct.integer(value)
+  return tonumber(value) --[[@as integer]]
+end
+
+---@param text any a C string
+---@return string? text nil for NULL
+function struct.string(text)
+  return text ~= nil and ffi.string(text) or nil
+end
+
+---@param pointer any
+---@return ffi.cdata*? pointer nil for NULL, which would otherwise count as true
+function struct.pointer(pointer)
+  return pointer ~= nil and pointer or nil
+end
+
+return struct

@@ -1,0 +1,361 @@
+-- Tensors: typed, shaped ranges of a buffer. Local tensors, windows and views are all of this one class.
+local ffi = require "ffi"
+local check = require "xrun.check"
+local collector = require "xrun.collector"
+local context = require "xrun.context"
+local elements = require "xrun.elements"
+local errors = require "xrun.errors"
+local native = require "xrun.native"
+local object = require "xrun.object"
+local scope = require "xrun.scope"
+local shape = require "xrun.shape"
+local stream = require "xrun.stream"
+local struct = require "xrun.struct"
+
+---@class xrun.Tensor: xrun.Object
+---@field dtype string
+---@field shape integer[]
+---@field count integer
+---@field bytes integer
+---@field id integer? of a window: the same on every rank
+---@field registered boolean? of a window: whether the backend treats it as symmetric memory
+---@field why string? of a window: why it is not registered
+---@field _desc any its xrun_tensor
+---@field _owns boolean whether closing it closes the buffer
+---@field _pool xrun.Pool? of a window
+---@field _borrowed any keeps wrapped FFI memory alive
+local Tensor = object.class "a tensor"
+
+local tensor = { Tensor = Tensor }
+
+local MAX_STRING_BYTES = 2 ^ 30
+local SHOWN_VALUES = 8
+local COMPARE_OPTIONS = check.keys { "absolute", "relative" }
+
+local Descriptor = ffi.typeof "xrun_tensor"
+local DESCRIPTOR_SIZE = ffi.sizeof "xrun_tensor"
+
+local make_guard = collector.guards "xrun_buffer_drop"
+local buffer_out = struct.out "xrun_buffer"
+local pointer_out = struct.out "void *"
+
+---Describes part of a buffer, without owning it.
+---@param buffer any an xrun_buffer
+---@param offset any in bytes
+---@param dtype xrun.Dtype
+---@param extents integer[]
+---@param count integer
+---@param parent xrun.Object?
+---@return xrun.Tensor
+function tensor.over(buffer, offset, dtype, extents, count, parent)
+  return setmetatable({
+    dtype = dtype.name,
+    shape = extents,
+    count = count,
+    bytes = count * dtype.size,
+    id = nil, -- naming a window's fields here sizes the table once
+    registered = nil,
+    _desc = Descriptor(DESCRIPTOR_SIZE, buffer, offset, count, dtype.code),
+    _parent = parent,
+    _owns = false,
+    _closed = false,
+  }, Tensor)
+end
+
+---Makes the owner of the local buffer in `buffer_out`.
+---@param dtype xrun.Dtype
+---@param extents integer[]
+---@param count integer
+---@return xrun.Tensor
+local function adopt(dtype, extents, count)
+  local buffer = struct.integer(buffer_out[0])
+  local owner = tensor.over(buffer, 0, dtype, extents, count)
+  owner._owns, owner._guard = true, make_guard(buffer)
+  return scope.track(owner)
+end
+
+---@param bytes integer
+---@return integer status
+local function create_buffer(bytes)
+  return native.xrun_buffer_create(context.get(), bytes, buffer_out)
+end
+
+---A zeroed tensor on this rank alone.
+---@param dtype_name string
+---@param dimensions xrun.Shape
+---@return xrun.Tensor
+function tensor.new(dtype_name, dimensions)
+  local dtype = check.dtype(dtype_name)
+  local extents, count = shape.check(dimensions, dtype)
+  collector.allocate(create_buffer, count * dtype.size)
+  return adopt(dtype, extents, count)
+end
+
+---A tensor over memory that something else owns, and that the backend can address.
+---@param pointer xrun.Pointer
+---@param dtype_name string
+---@param dimensions xrun.Shape
+---@return xrun.Tensor
+function tensor.wrap(pointer, dtype_name, dimensions)
+  local address, dtype = check.pointer(pointer, "the memory to wrap"), check.dtype(dtype_name)
+  local extents, count = shape.check(dimensions, dtype)
+  local bytes = count * dtype.size
+  local array_bytes = tostring(pointer):find "^cdata<[^(]*%]>" and ffi.sizeof(pointer --[[@as ffi.cdata*]])
+  if array_bytes and array_bytes < bytes then
+    errors.raise("argument", "the array holds %d bytes, but the tensor needs %d", array_bytes, bytes)
+  end
+  errors.check(native.xrun_buffer_wrap(context.get(), address, bytes, buffer_out))
+  local wrapped = adopt(dtype, extents, count)
+  wrapped._borrowed = pointer
+  return wrapped
+end
+
+---@param value any
+---@return boolean
+function tensor.is_tensor(value)
+  return getmetatable(value) == Tensor
+end
+
+---Checks an argument and gives its xrun_tensor, which lives as long as the tensor does.
+---@param value any
+---@param name string? nil for the tensor whose method was called
+---@return any
+function tensor.desc(value, name)
+  return object.use(value, Tensor, name)._desc
+end
+
+local desc = tensor.desc
+
+---@param value number
+---@param options xrun.StreamOptions?
+---@return xrun.Tensor self
+function Tensor:fill(value, options)
+  local target, queue = desc(self), stream.from_options(options, "fill")
+  errors.check(native.xrun_tensor_fill(context.get(), target, check.number(value, "the value"), queue))
+  return self
+end
+
+---One seed gives the same values on every rank and backend.
+---@param seed integer
+---@param options xrun.StreamOptions?
+---@return xrun.Tensor self
+function Tensor:random(seed, options)
+  local target, queue = desc(self), stream.from_options(options, "random")
+  errors.check(native.xrun_tensor_random(context.get(), target, check.integer(seed, "the seed"), queue))
+  return self
+end
+
+---@param list (number|ffi.cdata*)[] every element, in row-major order
+---@param options xrun.StreamOptions?
+---@return xrun.Tensor self
+function Tensor:set(list, options)
+  local target, queue = desc(self), stream.from_options(options, "set")
+  if #check.list(list, "the values") ~= self.count then
+    errors.raise("argument", "the tensor holds %d elements, but the list has %d", self.count, #list)
+  end
+  errors.check(native.xrun_tensor_write(context.get(), target, elements.encode(check.dtype(self.dtype), list), queue))
+  return self
+end
+
+---@param bytes string the elements as they lie in memory
+---@param options xrun.StreamOptions?
+---@return xrun.Tensor self
+function Tensor:setbytes(bytes, options)
+  local target, queue = desc(self), stream.from_options(options, "setbytes")
+  if type(bytes) ~= "string" then
+    check.refuse(bytes, "the bytes", "a string")
+  elseif #bytes ~= self.bytes then
+    errors.raise("argument", "the tensor holds %d bytes, but the string has %d", self.bytes, #bytes)
+  end
+  errors.check(native.xrun_tensor_write(context.get(), target, bytes, queue))
+  return self
+end
+
+---@param source xrun.Tensor
+---@return ffi.cdata* memory
+local function read(source)
+  local memory = elements.allocate(check.dtype(source.dtype), source.count)
+  errors.check(native.xrun_tensor_read(context.get(), source._desc, memory))
+  return memory
+end
+
+---Waits for all queued work.
+---@return number[] elements in row-major order
+function Tensor:totable()
+  if object.use(self, Tensor).count > elements.MAX_LIST then
+    errors.raise("argument", "totable takes up to 2^26 elements, not %d: read a view", self.count)
+  end
+  return elements.decode(check.dtype(self.dtype), read(self), self.count)
+end
+
+---Waits for all queued work.
+---@return string bytes the elements as they lie in memory
+function Tensor:tobytes()
+  if object.use(self, Tensor).bytes > MAX_STRING_BYTES then
+    errors.raise("argument", "tobytes takes up to 1 GiB, not %d bytes: read a view", self.bytes)
+  end
+  return ffi.string(read(self), self.bytes)
+end
+
+---Part of this tensor's memory under another shape. It keeps the memory alive, and closes with it.
+---@param offset integer in this tensor's elements, from 0
+---@param dimensions xrun.Shape
+---@param dtype_name string? reads the same bytes as another dtype
+---@return xrun.Tensor
+function Tensor:view(offset, dimensions, dtype_name)
+  object.use_in_lua(self, Tensor)
+  local own = check.dtype(self.dtype)
+  local dtype = dtype_name == nil and own or check.dtype(dtype_name)
+  local extents, count = shape.check(dimensions, dtype)
+  local skipped = check.integer(offset, "the offset") * own.size
+  if skipped + count * dtype.size > self.bytes then
+    local wanted = dtype.name .. shape.format(extents)
+    errors.raise("argument", "a view of %s at offset %d does not fit in %d elements", wanted, offset, self.count)
+  end
+  local start = struct.integer(self._desc.offset) + skipped
+  if start % dtype.size ~= 0 then
+    errors.raise("argument", "a view of %s cannot start at byte %d of its buffer", dtype.name, start)
+  end
+  local owner = not self._owns and self._parent or self
+  local view = tensor.over(self._desc.buffer, start, dtype, extents, count, owner)
+  view.id, view.registered, view.why, view._pool = self.id, self.registered, self.why, self._pool
+  return view
+end
+
+---@return ffi.cdata* pointer a `void *` in the backend's memory; it does not keep the tensor alive
+function Tensor:ptr()
+  errors.check(native.xrun_tensor_pointer(context.get(), desc(self), pointer_out))
+  return pointer_out[0]
+end
+
+---@return ffi.cdata*? window a window's ncclWindow_t; nil if it has none
+function Tensor:native()
+  local pointer = Tensor.ptr(self)
+  return self._pool and self._pool:_native_window(pointer)
+end
+
+---Overwrites this tensor with another of as many elements, converting if the dtypes differ.
+---@param source xrun.Tensor
+---@param options xrun.StreamOptions?
+---@return xrun.Tensor self
+function Tensor:copy(source, options)
+  local to, from = desc(self), desc(source, "the source")
+  if source.count ~= self.count then
+    errors.raise("argument", "the tensor holds %d elements, but the source has %d", self.count, source.count)
+  end
+  errors.check(native.xrun_tensor_copy(context.get(), to, from, stream.from_options(options, "copy")))
+  return self
+end
+
+---@param result xrun.Tensor new, and closed if the call that fills it has failed
+---@param status integer
+---@return xrun.Tensor result
+local function filled(result, status)
+  if status ~= 0 then
+    local failure = errors.last()
+    result:close()
+    error(failure)
+  end
+  return result
+end
+
+---@param dtype_name string
+---@return xrun.Tensor copy new and local
+function Tensor:to(dtype_name)
+  local source = desc(self)
+  local result = tensor.new(dtype_name, self.shape)
+  return filled(result, native.xrun_tensor_copy(context.get(), result._desc, source, 0))
+end
+
+---One of `size` equal parts of the last extent: a rank's share of K.
+---@param rank integer
+---@param size integer
+---@return xrun.Tensor shard new and local
+function Tensor:shard(rank, size)
+  local source = desc(self)
+  check.integer(rank, "the rank", 0, check.integer(size, "the number of shards", 1) - 1)
+  local rows, columns = shape.as_matrix(self.shape)
+  if columns % size ~= 0 then
+    errors.raise("argument", "%d columns do not split into %d equal shards", columns, size)
+  end
+  local extents, width = { unpack(self.shape) }, columns / size
+  extents[#extents] = width
+  local result = tensor.new(self.dtype, extents)
+  return filled(result, native.xrun_tensor_copy_columns(context.get(), result._desc, source, rows, rank * width, 0))
+end
+
+---@return xrun.Tensor transposed new and local
+function Tensor:transpose()
+  local source = desc(self)
+  if #self.shape ~= 2 then
+    errors.raise("argument", "only a matrix can be transposed, not the shape %s", shape.format(self.shape))
+  end
+  local result = tensor.new(self.dtype, { self.shape[2], self.shape[1] })
+  return filled(result, native.xrun_tensor_transpose(context.get(), result._desc, source, self.shape[1], 0))
+end
+
+---@class xrun.Difference
+---@field wrong integer elements beyond the tolerance
+---@field first_wrong integer? the offset of the first, from 0
+---@field max_error number
+---@field relative_error number the Frobenius norm of the difference over that of the expected values
+
+---Waits, then compares with the tolerance `absolute + relative * |expected|`; both are 0 by default.
+---@param expected xrun.Tensor of any dtype
+---@param options { absolute: number?, relative: number? }?
+---@return xrun.Difference
+function Tensor:compare(expected, options)
+  local ours, theirs = desc(self), desc(expected, "the expected tensor")
+  options = check.options(options, COMPARE_OPTIONS, "compare")
+  local absolute = check.number(options.absolute or 0, "absolute", 0)
+  local relative = check.number(options.relative or 0, "relative", 0)
+  local found = struct.new "xrun_difference"
+  errors.check(native.xrun_tensor_compare(context.get(), ours, theirs, absolute, relative, found))
+  local wrong = struct.integer(found.wrong)
+  return {
+    wrong = wrong,
+    first_wrong = wrong > 0 and struct.integer(found.first_wrong) or nil,
+    max_error = found.max_error,
+    relative_error = found.relative_error,
+  }
+end
+
+---Frees a local tensor or returns a window to its pool, without waiting. On a view it closes only the view.
+function Tensor:close()
+  if not object.needs_closing(self, Tensor) then
+    return
+  end
+  if self._owns then
+    errors.check(native.xrun_buffer_close(context.get(), self._desc.buffer))
+    if self._pool then
+      self._pool._open[self.id] = nil
+    else
+      collector.forget(self, self.bytes)
+    end
+  end
+  self._closed = true
+end
+
+---@param source xrun.Tensor
+---@return string
+local function preview(source)
+  local readable, values = pcall(Tensor.totable, source:view(0, math.min(source.count, SHOWN_VALUES)))
+  if not readable then
+    return ("(no values: %s)"):format(errors.is_error(values) and (values --[[@as xrun.Error]]).message or values)
+  end
+  local format, parts = source.dtype:find "^[iu]" and "%.0f" or "%.6g", {}
+  for i, value in ipairs(values) do
+    parts[i] = format:format(value)
+  end
+  return "{" .. table.concat(parts, ", ") .. (source.count > SHOWN_VALUES and ", ...}" or "}")
+end
+
+---@return string
+function Tensor:__tostring()
+  local name = self.id and ("window %d"):format(self.id) or "tensor"
+  local values = object.is_closed(self) and "(closed)" or preview(self)
+  local text = ("%s%s %s%s %s"):format(self._owns and "" or "view of ", name, self.dtype, shape.format(self.shape), values)
+  return self.registered == false and ("%s (plain buffer: %s)"):format(text, self.why) or text
+end
+
+return tensor
