@@ -1,0 +1,114 @@
+/*
+ * The rank-local operations that the core hands to a backend. An op is plain data with resolved addresses,
+ * so a graph can keep a copy. It is never empty, pointers are aligned to their element only, and what it
+ * writes overlaps nothing that it reads.
+ */
+#ifndef XR_CORE_COMPUTE_H
+#define XR_CORE_COMPUTE_H
+
+#include "numeric/comparison.h"
+
+typedef struct {
+    void *pointer;
+    uint64_t count;
+    xrun_dtype dtype;
+} xr_array;
+
+typedef struct {
+    uint8_t *codes;
+    uint8_t *scales;
+    uint64_t rows;
+    uint64_t blocks; /* in a row */
+    xrun_scale_layout layout;
+    float global_scale;
+} xr_nvfp4_array;
+
+typedef struct {
+    void *destination;
+    uint64_t bytes;
+    uint64_t pattern; /* the element, repeated */
+} xr_fill_op;
+
+typedef struct {
+    xr_array destination;
+    uint64_t seed;
+} xr_random_op;
+
+/* The counts are equal and the dtypes are not. */
+typedef struct {
+    xr_array destination;
+    xr_array source;
+} xr_convert_op;
+
+/* Packs rows that lie `source_pitch` bytes apart. A plain copy is one row. */
+typedef struct {
+    void *destination;
+    const void *source;
+    uint64_t rows;
+    uint64_t row_bytes;
+    uint64_t source_pitch;
+} xr_copy_rows_op;
+
+typedef struct {
+    void *destination;
+    const void *source;
+    uint64_t rows; /* of the source */
+    uint64_t columns;
+    uint64_t element_bytes;
+} xr_transpose_op;
+
+/* Quantising or dequantising; `dense` has a floating-point dtype. Quantising zeroes the scales' padding. */
+typedef struct {
+    xr_nvfp4_array packed;
+    xr_array dense;
+} xr_quantize_op;
+
+/* Zeroes the destination's padding too. */
+typedef struct {
+    xr_nvfp4_array destination;
+    xr_nvfp4_array source;
+    uint64_t first_block;
+} xr_copy_blocks_op;
+
+typedef struct {
+    xr_array source;  /* of a floating-point dtype */
+    uint32_t *result; /* zero before; then the largest xr_f32_magnitude */
+} xr_largest_op;
+
+typedef struct {
+    xr_compared arrays;
+    uint64_t count;
+    xr_comparison *result; /* zero before */
+} xr_compare_op;
+
+typedef enum {
+    XR_COMPUTE_FILL,
+    XR_COMPUTE_RANDOM,
+    XR_COMPUTE_CONVERT,
+    XR_COMPUTE_COPY_ROWS,
+    XR_COMPUTE_TRANSPOSE,
+    XR_COMPUTE_QUANTIZE,
+    XR_COMPUTE_DEQUANTIZE,
+    XR_COMPUTE_COPY_BLOCKS,
+    XR_COMPUTE_LARGEST,
+    XR_COMPUTE_COMPARE,
+    XR_COMPUTE_KINDS,
+} xr_compute_kind;
+
+typedef struct xr_compute_op {
+    xr_compute_kind kind;
+    union {
+        xr_fill_op fill;
+        xr_random_op random;
+        xr_convert_op convert;
+        xr_copy_rows_op copy_rows;
+        xr_transpose_op transpose;
+        xr_quantize_op quantize;
+        xr_quantize_op dequantize;
+        xr_copy_blocks_op copy_blocks;
+        xr_largest_op largest;
+        xr_compare_op compare;
+    };
+} xr_compute_op;
+
+#endif
