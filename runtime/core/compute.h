@@ -92,7 +92,6 @@ typedef enum {
     XR_COMPUTE_COPY_BLOCKS,
     XR_COMPUTE_LARGEST,
     XR_COMPUTE_COMPARE,
-    XR_COMPUTE_KINDS,
 } xr_compute_kind;
 
 typedef struct xr_compute_op {

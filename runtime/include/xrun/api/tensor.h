@@ -1,17 +1,20 @@
-/* Rank-local operations on tensors. Both backends give the same bits. */
+/* Rank-local operations on tensors. Both backends give the same bits. No destination may overlap a source. */
 
-/* Convert between doubles and a dtype in host memory. Encoding rounds to nearest even. */
+/*
+ * Convert between doubles and a dtype in host memory. Encoding rounds to nearest even; e4m3 and e5m2
+ * saturate, and a value that an integer dtype cannot hold is XRUN_ERROR_ARGUMENT.
+ */
 xrun_status xrun_encode(xrun_dtype dtype, const double *values, void *elements, uint64_t count);
 xrun_status xrun_decode(xrun_dtype dtype, const void *elements, double *values, uint64_t count);
 
 xrun_status xrun_tensor_fill(xrun_context *context, const xrun_tensor *tensor, double value,
                              xrun_stream stream);
 
-/* Floats are uniform in [-1, 1]; integers are small. Element i depends on the seed and i alone. */
+/* Uniform in [-1, 1], or the integers -8 to 7, or 0 to 15. Element i depends on the seed and i alone. */
 xrun_status xrun_tensor_random(xrun_context *context, const xrun_tensor *tensor, uint64_t seed,
                                xrun_stream stream);
 
-/* Copies as many elements as both hold, converting if the dtypes differ. */
+/* The counts must be equal. If the dtypes differ, values are rounded once, and integers saturate. */
 xrun_status xrun_tensor_copy(xrun_context *context, const xrun_tensor *destination, const xrun_tensor *source,
                              xrun_stream stream);
 

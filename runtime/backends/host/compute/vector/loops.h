@@ -1,0 +1,19 @@
+/* This compilation's loops. Their symbols carry the name of the instruction set, XR_ISA. */
+#ifndef XR_HOST_VECTOR_LOOPS_H
+#define XR_HOST_VECTOR_LOOPS_H
+
+#include "backends/host/compute/isa.h"
+
+#define XR_JOIN_EXPANDED(name, isa) xr_##name##_##isa
+#define XR_JOIN(name, isa) XR_JOIN_EXPANDED(name, isa)
+#define XR_OF_ISA(name) XR_JOIN(name, XR_ISA)
+
+xr_widen_fn XR_OF_ISA(widen);
+xr_narrow_fn XR_OF_ISA(narrow);
+xr_random_fn XR_OF_ISA(random);
+xr_quantize_fn XR_OF_ISA(quantize);
+xr_decode_fn XR_OF_ISA(decode);
+xr_combine_fn XR_OF_ISA(combine);
+xr_multiply_fn XR_OF_ISA(multiply);
+
+#endif

@@ -1,0 +1,15 @@
+#include "backends/host/compute/vector/loops.h"
+
+#define QUOTE_EXPANDED(name) #name
+#define QUOTE(name) QUOTE_EXPANDED(name)
+
+const xr_isa XR_OF_ISA(isa) = {
+    .name = QUOTE(XR_ISA),
+    .widen = XR_OF_ISA(widen),
+    .narrow = XR_OF_ISA(narrow),
+    .random = XR_OF_ISA(random),
+    .quantize = XR_OF_ISA(quantize),
+    .decode = XR_OF_ISA(decode),
+    .combine = XR_OF_ISA(combine),
+    .multiply = XR_OF_ISA(multiply),
+};
