@@ -62,7 +62,7 @@ function check.number(value, name, min)
   if type(value) ~= "number" then
     check.refuse(value, name, "a number")
   elseif min and not (value >= min and value < math.huge and value > -math.huge) then
-    check.refuse(value, name, min == -math.huge and "a finite number" or "a finite number of at least " .. min)
+    check.refuse(value, name, "a finite number" .. (min > -math.huge and " of at least " .. min or ""))
   end
   return value
 end
@@ -123,7 +123,8 @@ end
 function check.choice(value, name, choices)
   local meaning = choices[value]
   if meaning == nil then
-    errors.raise("argument", "%s cannot be %s: %s", name, check.describe(value), spelling.hint(value, choices))
+    local hint = spelling.hint(value, choices)
+    errors.raise("argument", "%s cannot be %s: %s", name, check.describe(value), hint)
   end
   return meaning
 end
@@ -151,7 +152,8 @@ function check.options(options, known, call)
   end
   for key in pairs(options) do
     if not known[key] then
-      errors.raise("argument", "%s has no option %s: %s", call, check.describe(key), spelling.hint(key, known))
+      local hint = spelling.hint(key, known)
+      errors.raise("argument", "%s has no option %s: %s", call, check.describe(key), hint)
     end
   end
   return options

@@ -39,19 +39,21 @@ local function collect()
 end
 
 ---Makes a local resource. If that fails while garbage still holds some, it collects and tries once more.
----@param create fun(bytes: integer): integer returns the status of the C call
+---@param create fun(bytes: integer, out: ffi.cdata*): integer returns the status of the C call
 ---@param bytes integer
-function collector.allocate(create, bytes)
+---@param out ffi.cdata* where `create` puts the handle
+function collector.allocate(create, bytes, out)
+  ---@diagnostic disable-next-line: param-type-mismatch -- LuaJIT has "isrunning"
   if unseen_bytes > BYTES_BETWEEN_COLLECTIONS and collectgarbage "isrunning" then
     collect()
   end
-  if create(bytes) ~= 0 then
+  if create(bytes, out) ~= 0 then
     local failure = errors.last()
     -- A rehearsed fault strikes once, so a second try would hide it.
     if failure.kind ~= "memory" or failure.message:find "inject" or not collect() then
       error(failure)
     end
-    errors.check(create(bytes))
+    errors.check(create(bytes, out))
   end
   unseen_bytes = unseen_bytes + bytes
 end

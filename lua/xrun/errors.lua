@@ -83,7 +83,8 @@ function errors.last()
   for i = 1, last.rank_count do
     ranks[i] = last.ranks[i - 1]
   end
-  return setmetatable({ kind = kind, message = ffi.string(last.message), ranks = ranks, where = where }, Error)
+  local message = ffi.string(last.message)
+  return setmetatable({ kind = kind, message = message, ranks = ranks, where = where }, Error)
 end
 
 ---Raises the error behind a C call's status, if there is one.

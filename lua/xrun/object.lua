@@ -34,7 +34,8 @@ function object.check_class(value, class, name)
     if name then
       check.refuse(value, name, class._noun)
     end
-    errors.raise("argument", "this method needs %s, not %s: call it with a colon", class._noun, check.describe(value))
+    local given = check.describe(value)
+    errors.raise("argument", "this method belongs to %s, not %s: call it with a colon", class._noun, given)
   end
 end
 

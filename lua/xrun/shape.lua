@@ -54,7 +54,7 @@ function shape.check(value, dtype)
     extents, count = copy_list(value)
   end
   if count * dtype.size > check.MAX_INTEGER then
-    errors.raise("argument", "%s%s is beyond the largest tensor, 2^53 bytes", dtype.name, shape.format(extents))
+    errors.raise("argument", "%s%s is over the limit of 2^53 bytes", dtype.name, shape.format(extents))
   end
   return extents, count
 end

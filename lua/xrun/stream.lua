@@ -31,14 +31,15 @@ local function adopt()
   return scope.track(setmetatable({ _handle = handle, _closed = false, _guard = make_guard(handle) }, Stream))
 end
 
+---@param out ffi.cdata*
 ---@return integer status
-local function create()
-  return native.xrun_stream_create(context.get(), handle_out)
+local function create(_, out)
+  return native.xrun_stream_create(context.get(), out)
 end
 
 ---@return xrun.Stream
 function stream.new()
-  collector.allocate(create, 0)
+  collector.allocate(create, 0, handle_out)
   return adopt()
 end
 

@@ -53,8 +53,6 @@ function tensor.over(buffer, offset, dtype, extents, count, parent)
     shape = extents,
     count = count,
     bytes = count * dtype.size,
-    id = nil, -- naming a window's fields here sizes the table once
-    registered = nil,
     _desc = Descriptor(DESCRIPTOR_SIZE, buffer, offset, count, dtype.code),
     _parent = parent,
     _owns = false,
@@ -74,10 +72,23 @@ local function adopt(dtype, extents, count)
   return scope.track(owner)
 end
 
+---A local tensor over a buffer that `create` makes.
+---@param dtype_name string
+---@param dimensions xrun.Shape
+---@param create fun(bytes: integer, buffer_out: ffi.cdata*): integer returns the status of its C call
+---@return xrun.Tensor
+function tensor.allocate(dtype_name, dimensions, create)
+  local dtype = check.dtype(dtype_name)
+  local extents, count = shape.check(dimensions, dtype)
+  collector.allocate(create, count * dtype.size, buffer_out)
+  return adopt(dtype, extents, count)
+end
+
 ---@param bytes integer
+---@param out ffi.cdata*
 ---@return integer status
-local function create_buffer(bytes)
-  return native.xrun_buffer_create(context.get(), bytes, buffer_out)
+local function create_buffer(bytes, out)
+  return native.xrun_buffer_create(context.get(), bytes, out)
 end
 
 ---A zeroed tensor on this rank alone.
@@ -85,10 +96,7 @@ end
 ---@param dimensions xrun.Shape
 ---@return xrun.Tensor
 function tensor.new(dtype_name, dimensions)
-  local dtype = check.dtype(dtype_name)
-  local extents, count = shape.check(dimensions, dtype)
-  collector.allocate(create_buffer, count * dtype.size)
-  return adopt(dtype, extents, count)
+  return tensor.allocate(dtype_name, dimensions, create_buffer)
 end
 
 ---A tensor over memory that something else owns, and that the backend can address.
@@ -153,7 +161,8 @@ function Tensor:set(list, options)
   if #check.list(list, "the values") ~= self.count then
     errors.raise("argument", "the tensor holds %d elements, but the list has %d", self.count, #list)
   end
-  errors.check(native.xrun_tensor_write(context.get(), target, elements.encode(check.dtype(self.dtype), list), queue))
+  local memory = elements.encode(check.dtype(self.dtype), list)
+  errors.check(native.xrun_tensor_write(context.get(), target, memory, queue))
   return self
 end
 
@@ -209,8 +218,8 @@ function Tensor:view(offset, dimensions, dtype_name)
   local extents, count = shape.check(dimensions, dtype)
   local skipped = check.integer(offset, "the offset") * own.size
   if skipped + count * dtype.size > self.bytes then
-    local wanted = dtype.name .. shape.format(extents)
-    errors.raise("argument", "a view of %s at offset %d does not fit in %d elements", wanted, offset, self.count)
+    local wanted, whole = dtype.name .. shape.format(extents), self.dtype .. shape.format(self.shape)
+    errors.raise("argument", "a view of %s at offset %d does not fit in %s", wanted, offset, whole)
   end
   local start = struct.integer(self._desc.offset) + skipped
   if start % dtype.size ~= 0 then
@@ -250,7 +259,7 @@ end
 ---@param result xrun.Tensor new, and closed if the call that fills it has failed
 ---@param status integer
 ---@return xrun.Tensor result
-local function filled(result, status)
+function tensor.filled(result, status)
   if status ~= 0 then
     local failure = errors.last()
     result:close()
@@ -264,7 +273,7 @@ end
 function Tensor:to(dtype_name)
   local source = desc(self)
   local result = tensor.new(dtype_name, self.shape)
-  return filled(result, native.xrun_tensor_copy(context.get(), result._desc, source, 0))
+  return tensor.filled(result, native.xrun_tensor_copy(context.get(), result._desc, source, 0))
 end
 
 ---One of `size` equal parts of the last extent: a rank's share of K.
@@ -281,7 +290,8 @@ function Tensor:shard(rank, size)
   local extents, width = { unpack(self.shape) }, columns / size
   extents[#extents] = width
   local result = tensor.new(self.dtype, extents)
-  return filled(result, native.xrun_tensor_copy_columns(context.get(), result._desc, source, rows, rank * width, 0))
+  local status = native.xrun_tensor_copy_columns(context.get(), result._desc, source, rows, rank * width, 0)
+  return tensor.filled(result, status)
 end
 
 ---@return xrun.Tensor transposed new and local
@@ -290,8 +300,9 @@ function Tensor:transpose()
   if #self.shape ~= 2 then
     errors.raise("argument", "only a matrix can be transposed, not the shape %s", shape.format(self.shape))
   end
-  local result = tensor.new(self.dtype, { self.shape[2], self.shape[1] })
-  return filled(result, native.xrun_tensor_transpose(context.get(), result._desc, source, self.shape[1], 0))
+  local rows, columns = shape.as_matrix(self.shape)
+  local result = tensor.new(self.dtype, { columns, rows })
+  return tensor.filled(result, native.xrun_tensor_transpose(context.get(), result._desc, source, rows, 0))
 end
 
 ---@class xrun.Difference
@@ -341,7 +352,8 @@ end
 local function preview(source)
   local readable, values = pcall(Tensor.totable, source:view(0, math.min(source.count, SHOWN_VALUES)))
   if not readable then
-    return ("(no values: %s)"):format(errors.is_error(values) and (values --[[@as xrun.Error]]).message or values)
+    local failure = values --[[@as xrun.Error]]
+    return ("(no values: %s)"):format(failure.message or failure)
   end
   local format, parts = source.dtype:find "^[iu]" and "%.0f" or "%.6g", {}
   for i, value in ipairs(values) do
@@ -354,7 +366,8 @@ end
 function Tensor:__tostring()
   local name = self.id and ("window %d"):format(self.id) or "tensor"
   local values = object.is_closed(self) and "(closed)" or preview(self)
-  local text = ("%s%s %s%s %s"):format(self._owns and "" or "view of ", name, self.dtype, shape.format(self.shape), values)
+  local text = ("%s %s%s %s"):format(name, self.dtype, shape.format(self.shape), values)
+  text = self._owns and text or "view of " .. text
   return self.registered == false and ("%s (plain buffer: %s)"):format(text, self.why) or text
 end
 

@@ -1,0 +1,267 @@
+-- The fused GEMM + all-reduce: out[M, N] = the sum over ranks of alpha * a[M, K] * b[N, K]^T.
+local ffi = require "ffi"
+local check = require "xrun.check"
+local context = require "xrun.context"
+local epilogue = require "xrun.epilogue"
+local errors = require "xrun.errors"
+local matrix = require "xrun.matrix"
+local native = require "xrun.native"
+local object = require "xrun.object"
+local results = require "xrun.results"
+local scope = require "xrun.scope"
+local stream = require "xrun.stream"
+local struct = require "xrun.struct"
+local tensor = require "xrun.tensor"
+local workspace = require "xrun.workspace"
+
+---@class xrun.Gemm: xrun.Object
+---@field input string
+---@field weight string
+---@field output string
+---@field _parent xrun.Communicator
+---@field _handle integer
+---@field _types any its xrun_gemm_types
+---@field _infers_weight boolean whether NVFP4 weights may stand in for 16-bit ones
+---@field _nvfp4_handle integer? the plan for them, made on first use
+local Gemm = object.class "a GEMM"
+
+---@class xrun.GemmTypes
+---@field input string? of `a`: "nvfp4" (the default), "bf16", "f16" or "e4m3"
+---@field weight string? of `b`: the same, or "nvfp4" with a 16-bit input
+---@field output string? "bf16" (the default) or "f16"
+---@field workspace xrun.Workspace? the communicator's default one otherwise
+
+---@class xrun.GemmOptions
+---@field out xrun.Tensor?
+---@field alpha number|xrun.Tensor|nil a tensor holds one f32, read when the work runs
+---@field config integer? an index into `configs()`
+---@field stream xrun.Stream?
+---@field residual xrun.Tensor?
+---@field norm xrun.Norm?
+
+local gemm = {}
+
+local TYPE_OPTIONS = check.keys { "input", "weight", "output", "workspace" }
+local RUN_OPTIONS = check.keys { "out", "alpha", "config", "stream", "residual", "norm" }
+local MULTIPLY_OPTIONS = check.keys { "out", "alpha", "config", "stream" }
+
+local shared = struct.new "xrun_gemm_options"
+local shared_alpha = struct.out "float"
+local handle_out = struct.out "xrun_gemm"
+local names_out = struct.out "const char *const *"
+local int_out = struct.out "int"
+
+---@param value any
+---@param name string
+---@return integer code
+---@return string name
+local function read_format(value, name)
+  if type(value) == "string" and value:lower() == "nvfp4" then
+    return native.XRUN_NVFP4, "nvfp4"
+  end
+  local known, dtype = pcall(check.dtype, value)
+  if not known then
+    check.refuse(value, name, '"nvfp4", "bf16", "f16" or "e4m3"')
+  end
+  return dtype.code, dtype.name
+end
+
+---@param comm xrun.Communicator
+---@param types any an xrun_gemm_types
+---@return integer handle
+local function plan(comm, types)
+  errors.check(native.xrun_gemm_create(context.at_call_site(), comm._handle, types, handle_out))
+  return struct.integer(handle_out[0])
+end
+
+---@param comm xrun.Communicator
+---@param options xrun.GemmTypes?
+---@return xrun.Gemm
+function gemm.new(comm, options)
+  options = check.options(options, TYPE_OPTIONS, "gemm_allreduce")
+  local types = struct.new "xrun_gemm_types"
+  local self = { _types = types, _parent = comm, _closed = false }
+  local output = check.dtype(options.output or "bf16", "output")
+  types.input, self.input = read_format(options.input or "nvfp4", "input")
+  types.weight, self.weight = read_format(options.weight or self.input, "weight")
+  types.output, self.output = output.code, output.name
+  if options.workspace ~= nil then
+    types.workspace = object.use(options.workspace, workspace.Workspace, "the workspace")._handle
+  end
+  self._infers_weight = not options.weight and (self.input == "bf16" or self.input == "f16")
+  self._handle = plan(comm, types)
+  if not options.workspace then
+    workspace.default(comm) -- which the plan may just have made
+  end
+  return scope.track(setmetatable(self, Gemm))
+end
+
+---@param self xrun.Gemm
+---@param b xrun.Matrix?
+---@return integer
+local function handle_for(self, b)
+  if not (object.use(self, Gemm)._infers_weight and matrix.is_nvfp4(b)) then
+    return self._handle
+  end
+  if not self._nvfp4_handle then
+    local types = ffi.new("xrun_gemm_types", self._types) --[[@as any]]
+    types.weight = native.XRUN_NVFP4
+    self._nvfp4_handle = plan(self._parent, types)
+  end
+  return self._nvfp4_handle
+end
+
+---@param handle integer
+---@return integer count
+---@return any names a C array
+local function read_configs(handle)
+  errors.check(native.xrun_gemm_configs(context.get(), handle, names_out, int_out))
+  return int_out[0], names_out[0]
+end
+
+---@param handle integer
+---@param options xrun.GemmOptions
+---@return any options an xrun_gemm_options that is valid until the next call
+local function read_options(handle, options)
+  local alpha, config = options.alpha, options.config
+  shared.alpha, shared.alpha_tensor = nil, nil
+  if tensor.is_tensor(alpha) then
+    shared.alpha_tensor = tensor.desc(alpha, "alpha")
+  elseif alpha ~= nil then
+    shared_alpha[0] = check.number(alpha, "alpha", -math.huge)
+    shared.alpha = shared_alpha
+  end
+  shared.config = config == nil and 0 or check.integer(config, "config", 1, (read_configs(handle)))
+  shared.stream = stream.handle(options.stream)
+  shared.epilogue = epilogue.read(options)
+  return shared
+end
+
+---@param handle integer
+---@param left any an xrun_matrix
+---@param right any
+---@return integer config
+local function choose(handle, left, right)
+  errors.check(native.xrun_gemm_choose(context.get(), handle, left, right, int_out))
+  return int_out[0]
+end
+
+---Takes pool windows for the results that `options` names no tensor for.
+---@param self xrun.Gemm
+---@param handle integer
+---@param left any an xrun_matrix
+---@param right any
+---@param options xrun.GemmOptions
+---@return xrun.Tensor? sum
+---@return xrun.Tensor? normalised
+local function take_results(self, handle, left, right, options)
+  results.refuse_in_capture(options.out and "norm.out" or "out")
+  choose(handle, left, right) -- refuses bad operands while the pool is still untouched
+  local extents = matrix.product_shape(left, right)
+  local sum = not options.out and results.take(self._parent, self.output, extents) or nil
+  if not options.norm or options.norm.out then
+    return sum, nil
+  end
+  local normalised = results.take(self._parent, self.output, extents, sum)
+  epilogue.set_norm_out(normalised)
+  return sum, normalised
+end
+
+---Collective. A result that `options` names no tensor for is a new pool window, which the caller closes.
+---@param a xrun.Matrix [M, K]
+---@param b xrun.Matrix [N, K]
+---@param options xrun.GemmOptions?
+---@return xrun.Tensor result the sum; with `norm`, its normalised form
+---@return xrun.Tensor? sum with `norm`
+function Gemm:run(a, b, options)
+  local handle = handle_for(self, b)
+  local left, right = matrix.operands(a, b)
+  options = check.options(options, RUN_OPTIONS, "run")
+  local settings, norm = read_options(handle, options), options.norm
+  if options.out ~= nil then
+    matrix.check_out(options.out, left, right)
+  end
+  local new_sum, new_normalised
+  if not options.out or (norm and not norm.out) then
+    new_sum, new_normalised = take_results(self, handle, left, right, options)
+  end
+  local sum = options.out or new_sum --[[@as xrun.Tensor]]
+  if native.xrun_gemm_run(context.at_call_site(), handle, left, right, sum._desc, settings) ~= 0 then
+    results.abandon(errors.last(), new_sum, new_normalised)
+  end
+  if norm then
+    return norm.out or new_normalised --[[@as xrun.Tensor]], sum
+  end
+  return sum
+end
+
+---This rank's product alone, with the same kernels: the first half of the unfused path.
+---@param a xrun.Matrix
+---@param b xrun.Matrix
+---@param options xrun.GemmOptions? without `residual` and `norm`
+---@return xrun.Tensor product `out`, or else a new local tensor
+function Gemm:multiply(a, b, options)
+  local handle = handle_for(self, b)
+  local left, right = matrix.operands(a, b)
+  options = check.options(options, MULTIPLY_OPTIONS, "multiply")
+  local settings, given = read_options(handle, options), options.out
+  local out = given or tensor.new(self.output, matrix.product_shape(left, right))
+  local described = matrix.check_out(out, left, right)
+  local status = native.xrun_gemm_multiply(context.get(), handle, left, right, described, settings)
+  return matrix.finish(status, out, given)
+end
+
+---@param b xrun.Matrix? the weights, if they are NVFP4 and the plan did not say so
+---@return string[] names of the launch configurations; each takes every valid shape
+function Gemm:configs(b)
+  local count, names = read_configs(handle_for(self, b))
+  local list = {}
+  for i = 1, count do
+    list[i] = ffi.string(names[i - 1])
+  end
+  return list
+end
+
+---@param a xrun.Matrix
+---@param b xrun.Matrix
+---@return integer config the one that a run without `config` would use
+function Gemm:choose(a, b)
+  return choose(handle_for(self, b), matrix.operands(a, b))
+end
+
+---Collective: times every configuration and makes the fastest the choice for this shape, in later jobs too.
+---@param a xrun.Matrix
+---@param b xrun.Matrix
+---@return integer config the winner
+---@return number[] seconds per call, for each configuration
+function Gemm:tune(a, b)
+  local handle = handle_for(self, b)
+  local left, right = matrix.operands(a, b)
+  local count = read_configs(handle)
+  local times = ffi.new("double[?]", count)
+  errors.check(native.xrun_gemm_tune(context.at_call_site(), handle, left, right, int_out, times))
+  local seconds = {}
+  for i = 1, count do
+    seconds[i] = times[i - 1]
+  end
+  return int_out[0], seconds
+end
+
+function Gemm:close()
+  if object.needs_closing(self, Gemm) then
+    if self._nvfp4_handle then
+      errors.check(native.xrun_gemm_close(context.get(), self._nvfp4_handle))
+    end
+    errors.check(native.xrun_gemm_close(context.get(), self._handle))
+    self._closed = true
+  end
+end
+
+---@return string
+function Gemm:__tostring()
+  local types = ("%s x %s -> %s"):format(self.input, self.weight, self.output)
+  local state = object.is_closed(self) and " (closed)" or ""
+  return ("gemm_allreduce of %s: %s%s"):format(self._parent.name, types, state)
+end
+
+return gemm

@@ -1,0 +1,65 @@
+-- Graphs: work that is recorded once and launched many times.
+local check = require "xrun.check"
+local context = require "xrun.context"
+local errors = require "xrun.errors"
+local native = require "xrun.native"
+local object = require "xrun.object"
+local scope = require "xrun.scope"
+local stream = require "xrun.stream"
+local struct = require "xrun.struct"
+
+---@class xrun.Graph: xrun.Object
+---@field _handle integer
+local Graph = object.class "a graph"
+
+local graph = {}
+
+local handle_out = struct.out "xrun_graph"
+local capturing = false
+
+---@return boolean
+function graph.is_capturing()
+  return capturing
+end
+
+---Records the work that `fn` queues, without running it. If `fn` throws, nothing is kept.
+---@param fn function
+---@param ... any its arguments
+---@return xrun.Graph
+function graph.capture(fn, ...)
+  check.callable(fn, "the argument of xr.graph")
+  local pointer = context.at_call_site()
+  errors.check(native.xrun_graph_begin(pointer))
+  capturing = true
+  local recorded, failure = xpcall(fn, errors.keep_traceback, ...)
+  capturing = false
+  if not recorded then
+    native.xrun_graph_cancel(pointer)
+    error(failure, 0)
+  end
+  errors.check(native.xrun_graph_end(pointer, handle_out))
+  return scope.track(setmetatable({ _handle = struct.integer(handle_out[0]), _closed = false }, Graph))
+end
+
+---@param options xrun.StreamOptions?
+---@return xrun.Graph self
+function Graph:launch(options)
+  local handle, queue = object.use(self, Graph)._handle, stream.from_options(options, "launch")
+  errors.check(native.xrun_graph_launch(context.at_call_site(), handle, queue))
+  return self
+end
+
+---Lets go of the windows that the graph holds, so ranks close their graphs in the same order.
+function Graph:close()
+  if object.needs_closing(self, Graph) then
+    errors.check(native.xrun_graph_close(context.get(), self._handle))
+    self._closed = true
+  end
+end
+
+---@return string
+function Graph:__tostring()
+  return self._closed and "graph (closed)" or "graph"
+end
+
+return graph

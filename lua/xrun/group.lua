@@ -1,0 +1,31 @@
+-- xr.group: transfers that start together.
+local check = require "xrun.check"
+local context = require "xrun.context"
+local errors = require "xrun.errors"
+local native = require "xrun.native"
+
+local group = {}
+
+---@param succeeded boolean
+---@param ... any the function's results, or its error
+---@return any ...
+local function finish(succeeded, ...)
+  if not succeeded then
+    native.xrun_group_cancel(context.get())
+    error((...), 0)
+  end
+  errors.check(native.xrun_group_end(context.at_call_site()))
+  return ...
+end
+
+---Starts the collectives, sends and receives that `fn` calls, once it returns. If it throws, none starts.
+---@param fn function
+---@param ... any its arguments
+---@return any ... its results
+function group.run(fn, ...)
+  check.callable(fn, "the argument of xr.group")
+  errors.check(native.xrun_group_begin(context.get()))
+  return finish(xpcall(fn, errors.keep_traceback, ...))
+end
+
+return group

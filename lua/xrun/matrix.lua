@@ -1,0 +1,98 @@
+-- The operands of a product, dense or NVFP4, and the dense product xr.matmul.
+local check = require "xrun.check"
+local context = require "xrun.context"
+local errors = require "xrun.errors"
+local native = require "xrun.native"
+local shape = require "xrun.shape"
+local stream = require "xrun.stream"
+local struct = require "xrun.struct"
+local tensor = require "xrun.tensor"
+
+---@alias xrun.Matrix xrun.Tensor|{ shape: integer[], _matrix: any } a tensor, or an NVFP4 matrix
+
+local matrix = {}
+
+local MATMUL_OPTIONS = check.keys { "out", "output", "stream" }
+
+local dense_a, dense_b = struct.new "xrun_matrix", struct.new "xrun_matrix"
+
+---@param value any
+---@return boolean
+function matrix.is_nvfp4(value)
+  return type(value) == "table" and value._matrix ~= nil
+end
+
+---@param value any
+---@param name string
+---@param dense any the xrun_matrix to fill for a tensor
+---@return any
+local function operand(value, name, dense)
+  if matrix.is_nvfp4(value) then
+    return value._matrix
+  elseif not tensor.is_tensor(value) then
+    check.refuse(value, name, "a tensor or an NVFP4 matrix")
+  end
+  dense.values = tensor.desc(value, name)
+  dense.rows, dense.columns = shape.as_matrix(value.shape)
+  return dense
+end
+
+---@param a xrun.Matrix
+---@param b xrun.Matrix
+---@return any a an xrun_matrix that is valid until the next call
+---@return any b likewise
+function matrix.operands(a, b)
+  return operand(a, "a", dense_a), operand(b, "b", dense_b)
+end
+
+---@param left any an xrun_matrix
+---@param right any
+---@return integer[] extents of their product
+function matrix.product_shape(left, right)
+  return { struct.integer(left.rows), struct.integer(right.rows) }
+end
+
+---C sees only a count, so a transposed `out` has to be caught here.
+---@param out xrun.Tensor
+---@param left any an xrun_matrix
+---@param right any
+---@return any out its xrun_tensor
+function matrix.check_out(out, left, right)
+  local described, extents = tensor.desc(out, "out"), out.shape
+  if #extents > 1 and extents[#extents] ~= struct.integer(right.rows) then
+    local wanted = shape.format(matrix.product_shape(left, right))
+    errors.raise("argument", "out must have the shape %s, not %s", wanted, shape.format(extents))
+  end
+  return described
+end
+
+---Checks the status of a call that wrote into `out`, and closes `out` after a failure if the call made it.
+---@param status integer
+---@param out xrun.Tensor
+---@param given xrun.Tensor?
+---@return xrun.Tensor out
+function matrix.finish(status, out, given)
+  if given then
+    errors.check(status)
+    return out
+  end
+  return tensor.filled(out, status)
+end
+
+---a * b^T for dense matrices of one dtype: f16, bf16 or f32.
+---@param a xrun.Tensor [M, K]
+---@param b xrun.Tensor [N, K]
+---@param options { out: xrun.Tensor?, output: string?, stream: xrun.Stream? }? `output` is a's dtype or f32
+---@return xrun.Tensor product `out`, or else a new local tensor
+function matrix.multiply(a, b, options)
+  tensor.desc(a, "a")
+  tensor.desc(b, "b")
+  options = check.options(options, MATMUL_OPTIONS, "matmul")
+  local left, right = matrix.operands(a, b)
+  local queue, given = stream.handle(options.stream), options.out
+  local out = given or tensor.new(options.output or a.dtype, matrix.product_shape(left, right))
+  local described = matrix.check_out(out, left, right)
+  return matrix.finish(native.xrun_matmul(context.get(), left, right, described, queue), out, given)
+end
+
+return matrix
