@@ -7,6 +7,18 @@
 #include <math.h>
 #include <xrun/xrun.h>
 
+/* xr_dtype_is_float, for kernels too. */
+XR_SCALAR bool xr_is_float(xrun_dtype dtype)
+{
+    return dtype >= XRUN_F16;
+}
+
+/* Whether xr_load_f32 then xr_store_f32 rounds only once. */
+XR_SCALAR bool xr_converts_through_f32(xrun_dtype to, xrun_dtype from)
+{
+    return xr_is_float(to) && xr_is_float(from) && from != XRUN_F64;
+}
+
 /* For the floating-point dtypes. Only f64 rounds. */
 XR_SCALAR float xr_load_f32(xrun_dtype dtype, const void *array, uint64_t i)
 {

@@ -43,8 +43,7 @@ static void convert(const xr_convert_op *op)
 {
     const xr_array *to = &op->destination;
     const xr_array *from = &op->source;
-    bool exact_in_f32 = xr_dtype_is_float(from->dtype) && from->dtype != XRUN_F64;
-    if (!exact_in_f32 || !xr_dtype_is_float(to->dtype)) {
+    if (!xr_converts_through_f32(to->dtype, from->dtype)) {
         for (uint64_t i = 0; i < to->count; i++)
             xr_convert_element(to->dtype, to->pointer, from->dtype, from->pointer, i);
         return;
