@@ -131,6 +131,8 @@ xrun_status xr_spool_map(const char *path, const xr_spool **spool)
 bool xr_spool_read(const xr_spool *spool, uint64_t index, xr_record *record)
 {
     *record = spool->slots[index % (spool->header.capacity + 1)];
+    if (record->busy_channels != 0)
+        record->device_end = 0;
     switch (record->kind) {
     case XR_RECORD_CALL:
         record->call.comm[sizeof(record->call.comm) - 1] = '\0';
