@@ -15,52 +15,52 @@ json.MAX_DEPTH = 64
 ---@param order? string[] keys to write first; the rest follow in alphabetical order
 ---@return table fields
 function json.object(fields, order)
-    return setmetatable(fields or {}, { __jsontype = "object", __jsonorder = order })
+  return setmetatable(fields or {}, { __jsontype = "object", __jsonorder = order })
 end
 
 ---@generic T
 ---@param value? T
 ---@return T|table # the value, or `json.null` in place of nil
 function json.or_null(value)
-    if value == nil then
-        return json.null
-    end
-    return value
+  if value == nil then
+    return json.null
+  end
+  return value
 end
 
 ---@param fields table
 ---@param first string[]
 ---@return string[]
 local function key_order(fields, first)
-    local order, placed, rest = {}, {}, {}
-    for _, key in ipairs(first) do
-        order[#order + 1], placed[key] = key, true
+  local order, placed, rest = {}, {}, {}
+  for _, key in ipairs(first) do
+    order[#order + 1], placed[key] = key, true
+  end
+  for key in pairs(fields) do
+    if not placed[key] then
+      rest[#rest + 1] = key
     end
-    for key in pairs(fields) do
-        if not placed[key] then
-            rest[#rest + 1] = key
-        end
-    end
-    table.sort(rest)
-    for _, key in ipairs(rest) do
-        order[#order + 1] = key
-    end
-    return order
+  end
+  table.sort(rest)
+  for _, key in ipairs(rest) do
+    order[#order + 1] = key
+  end
+  return order
 end
 
 ---dkjson keeps 14 digits, which would round large byte counts.
 ---@param value number
 ---@return number|table
 local function exact_number(value)
-    if math.abs(value) < 1e14 or math.abs(value) > 2 ^ 64 or value % 1 ~= 0 then
-        return value
-    end
-    local digits = ("%.0f"):format(value)
-    return setmetatable({}, {
-        __tojson = function()
-            return digits
-        end,
-    })
+  if math.abs(value) < 1e14 or math.abs(value) > 2 ^ 64 or value % 1 ~= 0 then
+    return value
+  end
+  local digits = ("%.0f"):format(value)
+  return setmetatable({}, {
+    __tojson = function()
+      return digits
+    end,
+  })
 end
 
 ---Copies a value into the form that makes dkjson write it as this module promises.
@@ -68,22 +68,22 @@ end
 ---@param depth integer
 ---@return any
 local function prepare(value, depth)
-    if type(value) == "string" then
-        return utf8.repair(value)
-    elseif type(value) == "number" then
-        return exact_number(value)
-    elseif type(value) ~= "table" or value == json.null then
-        return value
-    end
-    assert(depth < json.MAX_DEPTH, "the value is cyclic, or nested too deeply for JSON")
+  if type(value) == "string" then
+    return utf8.repair(value)
+  elseif type(value) == "number" then
+    return exact_number(value)
+  elseif type(value) ~= "table" or value == json.null then
+    return value
+  end
+  assert(depth < json.MAX_DEPTH, "the value is cyclic, or nested too deeply for JSON")
 
-    local meta = getmetatable(value) or {}
-    local is_list = meta.__jsontype ~= "object" and (value[1] ~= nil or next(value) == nil)
-    local copy = {}
-    for key, item in pairs(value) do
-        copy[is_list and key or utf8.repair(tostring(key))] = prepare(item, depth + 1)
-    end
-    return is_list and copy or json.object(copy, key_order(copy, meta.__jsonorder or { "version" }))
+  local meta = getmetatable(value) or {}
+  local is_list = meta.__jsontype ~= "object" and (value[1] ~= nil or next(value) == nil)
+  local copy = {}
+  for key, item in pairs(value) do
+    copy[is_list and key or utf8.repair(tostring(key))] = prepare(item, depth + 1)
+  end
+  return is_list and copy or json.object(copy, key_order(copy, meta.__jsonorder or { "version" }))
 end
 
 ---Writes "version" first and other keys in alphabetical order. NaN and infinities become null.
@@ -91,44 +91,44 @@ end
 ---@param options? { indent?: boolean } indented unless `indent` is false
 ---@return string
 function json.encode(value, options)
-    local indent = not options or options.indent ~= false
-    return dkjson.encode(prepare(value, 0), { indent = indent }) --[[@as string]]
+  local indent = not options or options.indent ~= false
+  return dkjson.encode(prepare(value, 0), { indent = indent }) --[[@as string]]
 end
 
 ---dkjson recurses once per level, so depth is measured before it sees the text.
 ---@param text string
 ---@return boolean
 local function nests_too_deeply(text)
-    local depth, in_string = 0, false
-    for mark in text:gsub("\\.", ""):gmatch('["{}%[%]]') do
-        if mark == '"' then
-            in_string = not in_string
-        elseif not in_string then
-            depth = math.max(depth + ((mark == "{" or mark == "[") and 1 or -1), 0)
-            if depth > json.MAX_DEPTH then
-                return true
-            end
-        end
+  local depth, in_string = 0, false
+  for mark in text:gsub("\\.", ""):gmatch('["{}%[%]]') do
+    if mark == '"' then
+      in_string = not in_string
+    elseif not in_string then
+      depth = math.max(depth + ((mark == "{" or mark == "[") and 1 or -1), 0)
+      if depth > json.MAX_DEPTH then
+        return true
+      end
     end
-    return false
+  end
+  return false
 end
 
 ---@param text string
 ---@return any value nil if the text is not JSON
 ---@return string? problem
 function json.decode(text)
-    if nests_too_deeply(text) then
-        return nil, ("nested more than %d levels deep"):format(json.MAX_DEPTH)
-    end
-    local finished, value, stop, problem = pcall(dkjson.decode, text, 1, json.null)
-    if not finished then
-        return nil, "malformed JSON"
-    elseif problem then
-        return nil, problem
-    elseif text:find("%S", stop) then
-        return nil, "text follows the JSON value"
-    end
-    return value
+  if nests_too_deeply(text) then
+    return nil, ("nested more than %d levels deep"):format(json.MAX_DEPTH)
+  end
+  local finished, value, stop, problem = pcall(dkjson.decode, text, 1, json.null)
+  if not finished then
+    return nil, "malformed JSON"
+  elseif problem then
+    return nil, problem
+  elseif text:find("%S", stop) then
+    return nil, "text follows the JSON value"
+  end
+  return value
 end
 
 return json

@@ -15,38 +15,38 @@ local table_text = {}
 ---@param align? string
 ---@return string
 function table_text.line(cells, widths, align)
-    local padded = {}
-    for column, cell in ipairs(cells) do
-        local text = tostring(cell)
-        local padding = (" "):rep(widths[column] - utf8.length(text))
-        local to_the_right = align and align:sub(column, column) == "r"
-        padded[column] = to_the_right and padding .. text or text .. padding
-    end
-    return (table.concat(padded, "  "):gsub(" +$", ""))
+  local padded = {}
+  for column, cell in ipairs(cells) do
+    local text = tostring(cell)
+    local padding = (" "):rep(widths[column] - utf8.length(text))
+    local to_the_right = align and align:sub(column, column) == "r"
+    padded[column] = to_the_right and padding .. text or text .. padding
+  end
+  return (table.concat(padded, "  "):gsub(" +$", ""))
 end
 
 ---@param rows any[][] cells are shown with tostring; a row may be shorter than the others
 ---@param options? xrun.TableOptions
 ---@return string # the lines, with no newline after the last
 function table_text.render(rows, options)
-    options = options or {}
-    local all = { options.header }
-    for _, row in ipairs(rows) do
-        all[#all + 1] = row
-    end
+  options = options or {}
+  local all = { options.header }
+  for _, row in ipairs(rows) do
+    all[#all + 1] = row
+  end
 
-    local widths = {}
-    for _, row in ipairs(all) do
-        for column, cell in ipairs(row) do
-            widths[column] = math.max(widths[column] or 0, utf8.length(tostring(cell)))
-        end
+  local widths = {}
+  for _, row in ipairs(all) do
+    for column, cell in ipairs(row) do
+      widths[column] = math.max(widths[column] or 0, utf8.length(tostring(cell)))
     end
+  end
 
-    local lines = {}
-    for index, row in ipairs(all) do
-        lines[index] = (options.indent or "") .. table_text.line(row, widths, options.align)
-    end
-    return table.concat(lines, "\n")
+  local lines = {}
+  for index, row in ipairs(all) do
+    lines[index] = (options.indent or "") .. table_text.line(row, widths, options.align)
+  end
+  return table.concat(lines, "\n")
 end
 
 return table_text

@@ -1,0 +1,132 @@
+-- nccl-tests' table: one variant, each size timed out of place and in place.
+local collective_options = require "xrun.bench.collective.options"
+local json = require "xrun.util.json"
+local json_writer = require "xrun.bench.collective.json_writer"
+local log_writer = require "xrun.bench.collective.log_writer"
+local output = require "xrun.bench.output"
+local statistics = require "xrun.bench.statistics"
+local time_like_nccl_tests = require "xrun.bench.collective.stopwatch"
+local trial = require "xrun.bench.collective.trial"
+local units = require "xrun.bench.units"
+local xr = require "xrun"
+
+local PLACEMENTS = { "out_of_place", "in_place" }
+
+-- The statistic over the ranks that -a names, after 0 for rank 0's own time.
+local AVERAGES = { "mean", "min", "max" }
+
+---@param by_rank number[][]
+---@param skipped integer
+---@return table record
+local function per_iteration(by_rank, skipped)
+  local record = output.samples_record(statistics.slowest(by_rank), skipped)
+  if #by_rank > 1 then
+    record.per_process_max_times_us = {}
+    for rank, samples in ipairs(by_rank) do
+      record.per_process_max_times_us[rank] = output.microseconds(samples)
+    end
+  end
+  return record
+end
+
+---@param record table gains one half of the row
+---@param placement string
+---@param cell xrun.bench.Trial
+local function measure(record, placement, cell)
+  local session = cell.series.session
+  local options, totals, samples = session.options, {}, {}
+  local run = cell:rotation(options.iters * options.agg_iters)
+  local readings = session.world:share(xr.scope(time_like_nccl_tests, run, options, session.world))
+  for rank, reading in ipairs(readings) do
+    totals[rank], samples[rank] = reading.total, reading.samples
+  end
+  local seconds = options.average == 0 and totals[1] or statistics.summarize(totals)[AVERAGES[options.average]]
+  record.path = record.path or json.or_null(xr.last_path())
+
+  local is_checkable = cell.in_place or placement == "out_of_place"
+  local bandwidth = cell.moved / seconds / 1e9
+  record[placement] = {
+    time = options.report_cputime == 0 and seconds * 1e6 or nil,
+    cpu_time = options.report_cputime == 1 and readings[1].queueing * 1e6 or nil,
+    alg_bw = bandwidth,
+    bus_bw = bandwidth * session.bus_factor,
+    nwrong = is_checkable and cell:check(options.cudagraph > 0) or json.null,
+  }
+  record[placement .. "_per_iter"] = samples[1] and per_iteration(samples, options.per_iter_skip)
+end
+
+---@param series xrun.bench.Series
+---@param bytes integer
+---@return table record
+local function measure_row(series, bytes)
+  local session = series.session
+  local record = { actual_iterations = session.options.iters, experiment_name = "" }
+  for _, placement in ipairs(PLACEMENTS) do
+    local cell = trial.new(series, session.variants[1], bytes, placement == "in_place")
+    measure(json_writer.identify(record, cell), placement, cell)
+  end
+  return record
+end
+
+---NCCL connects each algorithm's peers on first use, so every magnitude runs before any is timed.
+---@param series xrun.bench.Series
+local function warm_up(series)
+  local options = series.session.options
+  for _, bytes in ipairs(collective_options.sizes(options.minbytes, options.maxbytes, 2, 0)) do
+    local run = trial.new(series, series.session.variants[1], bytes):rotation(options.warmup_iters)
+    for iteration = 1, options.warmup_iters do
+      run(iteration)
+    end
+    xr.sync()
+  end
+end
+
+---@param series xrun.bench.Series
+---@param records table[] one cycle's
+local function add_curves(series, records)
+  local session = series.session
+  for _, placement in ipairs(PLACEMENTS) do
+    local curve = { name = placement:gsub("_", " ") .. session:series_suffix(series), points = {} }
+    for i, record in ipairs(records) do
+      local result = record[placement]
+      curve.points[i] = { size = record.size, seconds = (result.time or result.cpu_time) / 1e6, bandwidth = result.bus_bw }
+    end
+    session.curves[#session.curves + 1] = curve
+  end
+end
+
+---@param series xrun.bench.Series
+---@param paths string[] gains the paths that ran, once each
+local function run_series(series, paths)
+  local session = series.session
+  local options, console = session.options, session.console
+  local sizes = collective_options.sizes(options.minbytes, options.maxbytes, options.stepfactor, options.stepbytes)
+  warm_up(series)
+  local records = {}
+  for _ = 1, options.run_cycles > 0 and options.run_cycles or math.huge do
+    for i, bytes in ipairs(sizes) do
+      console:progress(i - 1, #sizes, units.size(bytes) .. session:series_suffix(series))
+      local record = measure_row(series, bytes)
+      session:keep(record)
+      console:line(log_writer.row(record, options))
+      records[i] = record
+      if record.size > 0 and record.path ~= json.null and not paths[record.path] then
+        paths[#paths + 1], paths[record.path] = record.path, true
+      end
+    end
+  end
+  add_curves(series, records)
+end
+
+---@param session xrun.bench.Session
+return function(session)
+  local console, paths = session.console, {}
+  if session.collective.lacks_in_place then
+    console:line "# This collective has no in-place form: those columns time it again, out of place"
+  end
+  console:line(log_writer.heading(session))
+  session:each_series(function(series)
+    run_series(series, paths)
+  end)
+  console:line(paths[1] and log_writer.fact("Path", table.concat(paths, ", ")))
+end

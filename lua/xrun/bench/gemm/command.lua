@@ -1,0 +1,123 @@
+-- xrun bench gemm_allreduce
+local gemm_options = require "xrun.bench.gemm.options"
+local measure = require "xrun.bench.gemm.measure"
+local new_console = require "xrun.bench.console"
+local output = require "xrun.bench.output"
+local report = require "xrun.bench.gemm.report"
+local xr = require "xrun"
+
+local command = {}
+
+local DEFAULT_WORKSPACE_BYTES = 2 ^ 27
+
+---@class xrun.bench.GemmRun
+---@field options xrun.bench.GemmOptions
+---@field peaks xrun.bench.Peaks
+---@field console xrun.bench.Console
+---@field rows xrun.bench.GemmRow[]
+---@field done integer shapes so far
+---@field total integer
+
+---@param layers xrun.bench.Layer[]
+---@param options xrun.bench.GemmOptions
+---@return xrun.Gemm[] plans one for each format
+local function make_plans(layers, options)
+  local world, widest = xr.world(), 0
+  for _, layer in ipairs(layers) do
+    widest = math.max(widest, layer.n)
+  end
+  local bytes = 2 * widest * options.m[#options.m]
+  local workspace = bytes > DEFAULT_WORKSPACE_BYTES and world:workspace { size = bytes } or nil
+  local plans = {}
+  for i, format in ipairs(options.input) do
+    local input, weight = format:match "^[^:]+", format:match "[^:]+$"
+    plans[i] = world:gemm_allreduce { input = input, weight = weight, output = options.output, workspace = workspace }
+  end
+  return plans
+end
+
+---@param plans xrun.Gemm[]
+---@param wanted "all"|integer[]|nil
+---@return string? problem
+local function check_configs(plans, wanted)
+  for _, gemm in ipairs(plans) do
+    for _, config in ipairs(type(wanted) == "table" and wanted or {}) do
+      if not gemm:configs()[config] then
+        return ("--config %d: %s has configurations 1 to %d"):format(config, gemm.input, #gemm:configs())
+      end
+    end
+  end
+  return nil
+end
+
+---@param run xrun.bench.GemmRun
+---@param layer xrun.bench.Layer
+---@param gemm xrun.Gemm
+local function run_case(run, layer, gemm)
+  local case, console = measure.prepare(layer, gemm), run.console
+  console:line(("\n# %s\n%s"):format(report.title(case), report.line()))
+  for _, m in ipairs(run.options.m) do
+    console:progress(run.done, run.total, "M " .. m)
+    local rows = xr.scope(measure.shape, case, m, run.options, run.peaks)
+    for _, row in ipairs(rows) do
+      run.rows[#run.rows + 1] = row
+      console:line(report.line(row))
+    end
+    console:line(report.best(rows))
+    run.done = run.done + 1
+  end
+end
+
+---@param args string[]
+function command.ranks(args)
+  gemm_options.parser():parse(args)
+end
+
+---@param args string[]
+---@return integer status
+---@return string? problem
+function command.main(args)
+  local world, options = xr.world(), gemm_options.parser():parse(args)
+  local layers, problem = gemm_options.resolve(options, xr.backend(), world.size)
+  local plans = layers and make_plans(layers, options) or {}
+  problem = problem or check_configs(plans, options.config)
+  if problem or not layers then
+    return 2, problem
+  end
+  output.reserve(world, options.output_file)
+  output.reserve(world, options.plot)
+
+  local run = {
+    options = options,
+    peaks = xr.scope(measure.peaks, options.budget),
+    console = new_console(world.rank == 0 and not options.json),
+    rows = {},
+    done = 0,
+    total = #layers * #plans * #options.m,
+  }
+  run.console:line(report.preamble(run.peaks))
+  for _, layer in ipairs(layers) do
+    for _, gemm in ipairs(plans) do
+      xr.scope(run_case, run, layer, gemm)
+    end
+  end
+
+  local function render_json()
+    return report.json(run.rows, run.peaks) .. "\n"
+  end
+  if options.json and world.rank == 0 then
+    io.stdout:write(render_json())
+  end
+  output.write(world, options.output_file, render_json)
+  output.write(world, options.plot, function()
+    return report.chart(run.rows)
+  end)
+  for _, row in ipairs(run.rows) do
+    if not row.correct then
+      return 1, ("config %d gave a wrong result at M %d, %s"):format(row.config, row.m, report.title(row.case))
+    end
+  end
+  return 0
+end
+
+return command

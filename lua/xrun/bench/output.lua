@@ -1,0 +1,98 @@
+-- Result files. Rank 0 writes them, and every rank learns of a failure.
+local errors = require "xrun.errors"
+local files = require "xrun.util.files"
+local json = require "xrun.util.json"
+local machine = require "xrun.bench.machine"
+local statistics = require "xrun.bench.statistics"
+local xr = require "xrun"
+
+local output = {}
+
+---The version of what xrun adds to a result file, under its `xrun` key.
+output.FORMAT_VERSION = 1
+
+---@param benchmark string
+---@return table record what a result file holds under its `xrun` key
+function output.record(benchmark)
+  local info = xr.info()
+  return {
+    version = output.FORMAT_VERSION,
+    release = xr.version(),
+    benchmark = benchmark,
+    backend = info.backend,
+    device = machine.device_name(),
+    ranks = info.size,
+    label = json.or_null(machine.label()),
+    description = machine.describe(),
+  }
+end
+
+---@param seconds number[]
+---@return number[]
+function output.microseconds(seconds)
+  local scaled = {}
+  for i, sample in ipairs(seconds) do
+    scaled[i] = math.floor(sample * 1e10 + 0.5) / 1e4
+  end
+  return scaled
+end
+
+---@param seconds number[]
+---@param skipped integer leading samples that the summary leaves out
+---@return table record nccl-tests' per-iteration object
+function output.samples_record(seconds, skipped)
+  local times, kept = output.microseconds(seconds), {}
+  for i = skipped + 1, #times do
+    kept[i - skipped] = times[i]
+  end
+  local summary = statistics.summarize(kept)
+  return {
+    skipped_iterations = skipped,
+    min_us = summary.min,
+    max_us = summary.max,
+    avg_us = summary.mean,
+    p50_us = summary.p50,
+    p95_us = summary.p95,
+    p99_us = summary.p99,
+    stdev_us = summary.stdev,
+    cv_pct = summary.mean > 0 and 100 * summary.stdev / summary.mean or 0,
+    times_us = times,
+  }
+end
+
+---@param comm xrun.Communicator? nil for this rank alone
+---@param action fun(): boolean?, string?
+local function on_first_rank(comm, action)
+  local problem = (not comm or comm.rank == 0) and select(2, action()) or false
+  if comm then
+    problem = comm:share(problem)[1]
+  end
+  if problem then
+    errors.raise("file", "%s", problem)
+  end
+end
+
+---Collective: raises now what writing the file would raise after the run.
+---@param comm xrun.Communicator?
+---@param path string?
+function output.reserve(comm, path)
+  if path then
+    on_first_rank(comm, function()
+      return files.can_write(path)
+    end)
+  end
+end
+
+---Collective.
+---@param comm xrun.Communicator?
+---@param path string? nil to write nothing
+---@param render fun(): string
+function output.write(comm, path, render)
+  if path then
+    on_first_rank(comm, function()
+      return files.write(path, render())
+    end)
+  end
+end
+
+return output

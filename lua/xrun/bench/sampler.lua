@@ -1,0 +1,154 @@
+-- Takes one variant's samples for xr.time: it warms up, sizes a sample, and then loops or replays a graph.
+local errors = require "xrun.errors"
+local xr = require "xrun"
+
+local sampler = {}
+
+-- Long enough to hide a graph's launch and the timers' resolution.
+local SAMPLE_SECONDS = 1e-3
+local MAX_GRAPH_CALLS, MAX_EAGER_CALLS = 200, 100000
+local PROBE_GROWTH = 8
+
+---The ranks that time together.
+---@class xrun.bench.Team
+---@field share fun(value: any): any[]
+---@field barrier fun()
+---@field align fun() queues a point that the ranks' default streams pass together
+
+---@param comm xrun.Communicator? nil for this rank alone
+---@return xrun.bench.Team
+function sampler.team(comm)
+  if not comm or comm.size == 1 then
+    local function nothing() end
+    return {
+      share = function(value)
+        return { value }
+      end,
+      barrier = nothing,
+      align = nothing,
+    }
+  end
+  local token
+  return {
+    share = function(value)
+      return comm:share(value)
+    end,
+    barrier = function()
+      comm:barrier()
+    end,
+    align = function()
+      token = token or xr.tensor("f32", 1)
+      comm:all_reduce(token)
+    end,
+  }
+end
+
+---@param run fun(iteration: integer)
+---@param calls integer
+local function call(run, calls)
+  for iteration = 1, calls do
+    run(iteration)
+  end
+end
+
+---@param run fun(iteration: integer)
+---@param calls integer
+---@param team xrun.bench.Team
+---@return number seconds for all the calls, by this rank's clock
+local function time_loop(run, calls, team)
+  xr.sync()
+  team.barrier()
+  local start = xr.now()
+  call(run, calls)
+  xr.sync()
+  return xr.now() - start
+end
+
+---@param run fun(iteration: integer)
+---@param team xrun.bench.Team
+---@param most integer calls that a probe may make
+---@return number seconds a rough time per call, the same on every rank
+local function estimate(run, team, most)
+  local calls = 1
+  while true do
+    local seconds = 1e-9
+    for _, theirs in ipairs(team.share(time_loop(run, calls, team))) do
+      seconds = math.max(seconds, theirs)
+    end
+    if seconds >= SAMPLE_SECONDS / 4 or calls * PROBE_GROWTH > most then
+      return seconds / calls
+    end
+    calls = calls * PROBE_GROWTH
+  end
+end
+
+---@param run fun(iteration: integer)
+---@param calls integer
+---@return xrun.Graph
+local function capture(run, calls)
+  local captured, graph = xpcall(xr.graph, errors.keep_traceback, function()
+    call(run, calls)
+  end)
+  if captured then
+    return graph
+  end
+  -- The same calls have just worked outside a capture.
+  local failure = graph --[[@as any]]
+  if errors.is_error(failure) and failure.kind == "argument" then
+    failure.message = failure.message .. " (xr.time captures a graph unless it is given eager = true)"
+  end
+  error(failure, 0)
+end
+
+---@param graph xrun.Graph
+---@param team xrun.bench.Team
+---@return fun(): number seconds for one launch, by the device's clock
+local function replayer(graph, team)
+  local start, stop = xr.event(), xr.event()
+  local is_queued = xr.backend() ~= "host"
+  return function()
+    -- An untimed launch keeps the GPU busy while the host queues the rest, and refills its caches.
+    if is_queued then
+      graph:launch()
+      team.align()
+    else
+      team.barrier()
+    end
+    start:record()
+    graph:launch()
+    return start:elapsed(stop:record())
+  end
+end
+
+---@class xrun.bench.Sampler
+---@field iterations integer calls in one sample
+---@field cost number roughly the seconds that taking a sample needs, the same on every rank
+---@field path string?
+---@field sample fun(): number seconds per call on this rank
+
+---Collective over the team. The caller's scope closes what it opens.
+---@param variant xrun.Variant
+---@param team xrun.bench.Team
+---@param options xrun.TimeOptions
+---@return xrun.bench.Sampler
+function sampler.new(variant, team, options)
+  local run, rotate = variant.run, variant.rotate or options.rotate or 1
+  call(run, options.warmup or rotate)
+
+  local most = options.iterations or options.eager and MAX_EAGER_CALLS or MAX_GRAPH_CALLS
+  local per_call = options.iterations and options.repeats and 0 or estimate(run, team, most)
+  local calls = options.iterations or math.ceil(math.min(SAMPLE_SECONDS / per_call, most) / rotate) * rotate
+
+  local graph = not options.eager and capture(run, calls) or nil
+  local replay = graph and replayer(graph, team)
+  return {
+    iterations = calls,
+    cost = per_call * calls * (graph and xr.backend() ~= "host" and 2 or 1),
+    path = xr.last_path(),
+    sample = function()
+      return (replay and replay() or time_loop(run, calls, team)) / calls
+    end,
+  }
+end
+
+return sampler

@@ -1,0 +1,63 @@
+-- xrun bench: picks the benchmark that its first argument names.
+local catalog = require "xrun.bench.catalog"
+local new_parser = require "xrun.cli.parser"
+local spelling = require "xrun.spelling"
+
+---@class xrun.bench.Benchmark
+---@field ranks fun(args: string[]): integer? checks the command line, and may choose the rank count
+---@field main fun(args: string[]): integer, string? the exit status, the same on every rank, and its cause
+
+local GEMM = "gemm_allreduce"
+
+---Answers --help, or rejects the command line.
+---@param word string?
+local function explain(word)
+  local names, known = {}, { [GEMM] = true }
+  for i, collective in ipairs(catalog.collectives) do
+    names[i], known[collective.name] = collective.name, true
+  end
+  local parser = new_parser(
+    "xrun bench",
+    "Times a collective as nccl-tests does, or the fused GEMM + all-reduce.",
+    ("OP is %s, or %s. 'xrun bench OP --help' lists its flags."):format(table.concat(names, ", "), GEMM)
+  )
+  parser:usage "Usage: xrun [OPTIONS] bench OP [FLAGS...]"
+  if word == "-h" or word == "--help" then
+    parser:parse { word }
+  elseif not word or word:find "^%-" then
+    parser:error "name the operation first, as in 'xrun bench all_reduce -b 8 -e 128M -f 2'"
+  end
+  parser:error(("there is no benchmark '%s': %s"):format(word, spelling.hint(word, known)))
+end
+
+---@param args string[]
+---@return xrun.bench.Benchmark
+---@return string[] flags
+local function select_benchmark(args)
+  local word, flags = args[1], { unpack(args, 2) }
+  if word == GEMM or word == "gemm_all_reduce" then
+    return require "xrun.bench.gemm.command", flags
+  end
+  local collective = word and catalog.find(word)
+  if not collective then
+    explain(word)
+  end
+  return require "xrun.bench.collective.command"(collective), flags
+end
+
+return {
+  summary = "Time a collective as nccl-tests does, or the fused GEMM",
+  on_ranks = true,
+  ranks = function(args)
+    local benchmark, flags = select_benchmark(args)
+    return benchmark.ranks(flags)
+  end,
+  main = function(args)
+    local benchmark, flags = select_benchmark(args)
+    local status, problem = benchmark.main(flags)
+    if problem and require("xrun").info().rank == 0 then
+      io.stderr:write("xrun bench: ", problem, "\n")
+    end
+    return status
+  end,
+}
