@@ -1,0 +1,275 @@
+-- Reads nccl-tests' text logs, of any release, with launcher prefixes and other programs' output mixed in.
+-- A row is found by its size, count and type. Its cells are told apart by their number and form, since the
+-- heading may be missing and some releases leave the redop or the root blank.
+local catalog = require "xrun.bench.catalog"
+local check = require "xrun.check"
+
+local MAX_LINE_BYTES = 1024
+local MAX_CELLS = 17
+local BLANK_HALF = 30
+
+local REDOPS = check.keys { "sum", "prod", "max", "min", "avg", "mulsum", "none" }
+
+-- NCCL 1 called the first two "char" and "int".
+local TYPES = { char = "int8", int = "int32" }
+for _, name in pairs(catalog.type_names) do
+  TYPES[name] = name
+end
+
+-- How many cells each half of a row has, by the number of cells after the root: time, algbw, busbw and the
+-- error, which may be blank, and under -I four more.
+local HALF_CELLS = { [4] = 4, [6] = 3, [8] = 4, [16] = 8 }
+
+---@class xrun.bench.LogReader
+---@field results xrun.bench.Results
+---@field benchmark string?
+---@field iterations integer?
+---@field ranks integer?
+---@field hosts table<string, true> the names that start NCCL's own lines
+---@field microseconds number in the time column's unit
+---@field is_cpu_time boolean?
+---@field counts_wrong boolean?
+---@field full_cells integer in a whole row, after the root
+---@field first_group string?
+---@field open { row: xrun.bench.Row, cells: string[], line: integer, prefix: string, gap: boolean }?
+
+---@param word string
+---@return number?
+local function to_number(word)
+  if word:find "^%-?inf$" or word:find "^%-?nan$" then
+    return math.huge
+  end
+  return word:find "^%-?%d[%d.e+-]*$" and tonumber(word) or nil
+end
+
+---@param word string
+---@return boolean
+local function is_cell(word)
+  return word == "N/A" or to_number(word) ~= nil
+end
+
+---A rate is printed with decimals unless it fills its column, which tells it from a root or an error count.
+---@param word string
+---@return boolean
+local function is_rate(word)
+  return to_number(word) ~= nil and (#word >= 5 or not word:find "^%-?%d+$")
+end
+
+---@param reader xrun.bench.LogReader
+---@param cells string[]
+---@param first integer
+---@param count integer
+---@return xrun.bench.Result?
+local function read_half(reader, cells, first, count)
+  local time, check_cell = to_number(cells[first]), count > 3 and cells[first + 3] or "N/A"
+  local is_sound = time and time >= 0 and time < math.huge and is_rate(cells[first + 1]) and is_rate(cells[first + 2])
+  if not is_sound or check_cell:find "^%d+%.%d+$" then
+    return nil
+  end
+  local us = time * reader.microseconds
+  local spread = count == 8 and reader.iterations and to_number(cells[first + 7])
+  return {
+    us = us,
+    error_us = spread and spread < math.huge and us * spread / 100 / math.sqrt(reader.iterations) or nil,
+    -- Before #wrong, this column held the largest difference, which need not be 0.
+    wrong = reader.counts_wrong and to_number(check_cell) or nil,
+    alg_bw = to_number(cells[first + 1]),
+    bus_bw = to_number(cells[first + 2]),
+  }
+end
+
+---@param reader xrun.bench.LogReader
+---@return boolean finished false if the cells do not form a row
+local function finish_row(reader)
+  local open = reader.open --[[@as table]]
+  local row, cells = open.row, open.cells
+  local roots = #cells % 2
+  local count = HALF_CELLS[#cells - roots]
+  if not count or roots == 1 and not cells[1]:find "^%-?%d+$" then
+    return false
+  end
+  local first, second = read_half(reader, cells, roots + 1, count), nil
+  if #cells - roots > count then
+    second = read_half(reader, cells, roots + count + 1, count)
+    if not second then
+      return false
+    end
+  elseif open.gap then
+    first, second = nil, first
+  end
+  row.root = roots == 1 and tonumber(cells[1]) or nil
+  row.out_of_place, row.in_place = first, second
+  return first ~= nil or open.gap and second ~= nil
+end
+
+---@param reader xrun.bench.LogReader
+local function close_row(reader)
+  local open, results = reader.open, reader.results
+  if open and finish_row(reader) then
+    results.rows[#results.rows + 1] = open.row
+  elseif open then
+    results.unreadable[#results.unreadable + 1] = open.line
+  end
+  reader.open = nil
+end
+
+---Cuts off what NCCL has logged, which may start in the middle of a row, right after a cell.
+---@param line string
+---@param hosts table<string, true>
+---@return string
+local function without_nccl_text(line, hosts)
+  local stop = line:find ":%d+:%d+ %[%d+%] "
+  if not stop then
+    return line
+  end
+  local start = stop - #line:sub(1, stop - 1):reverse():match "^%S*"
+  local glued = line:sub(start, stop - 1)
+  for length = 0, #glued do
+    if hosts[glued:sub(length + 1)] then
+      return line:sub(1, start + length - 1)
+    end
+  end
+  hosts[glued] = start == 1 or nil
+  return line:sub(1, start - 1) .. (glued:match "^N/A" or glued:match "^%-?[%d.]+" or "")
+end
+
+---@param line string
+---@return string[] words
+---@return integer[] starts
+local function split(line)
+  local words, starts = {}, {}
+  for start, word in line:gmatch "()(%S+)" do
+    words[#words + 1], starts[#words + 1] = word, start
+  end
+  return words, starts
+end
+
+---@param line string
+---@param stop integer
+---@return string shape of the text before `stop`, the same for every line that a launcher has prefixed
+local function prefix_of(line, stop)
+  return (line:sub(1, stop - 1):gsub("%d+", "0"):gsub("%s+", ""))
+end
+
+---@param reader xrun.bench.LogReader
+---@param line string
+---@param number integer
+---@return boolean started
+local function start_row(reader, line, number)
+  local words, starts = split(line)
+  for at = 3, #words do
+    -- A wide size can touch the launcher's prefix.
+    local prefix, size = words[at - 2]:match "^(.*[]:>|])(%d+)$"
+    size = size or words[at - 2]:match "^%d+$"
+    if TYPES[words[at]] and size and #size < 17 and words[at - 1]:find "^%d+$" then
+      local row = { size = tonumber(size), type = TYPES[words[at]], benchmark = reader.benchmark, ranks = reader.ranks }
+      row.redop, row.is_cpu_time = REDOPS[words[at + 1]] and words[at + 1] or nil, reader.is_cpu_time
+      local cells, next_word = {}, row.redop and at + 2 or at + 1
+      while words[next_word] and is_cell(words[next_word]) and #cells <= MAX_CELLS do
+        cells[#cells + 1], next_word = words[next_word], next_word + 1
+      end
+      close_row(reader)
+      reader.open = {
+        row = row,
+        cells = cells,
+        line = number,
+        prefix = prefix_of(line, starts[at - 2] + #(prefix or "")),
+        gap = line:find((" "):rep(BLANK_HALF) .. "%S", starts[at]) ~= nil,
+      }
+      return true
+    end
+  end
+  return false
+end
+
+---Takes the rest of a row that a logged line has broken in two.
+---@param open table
+---@param line string
+local function continue_row(open, line)
+  local words, starts = split((line:gsub("%d%d%d%d%-%d%d%-%d%d %d%d:%d%d:%d%d%s*$", "")))
+  local first = #words + 1
+  while first > 1 and is_cell(words[first - 1]) do
+    first = first - 1
+  end
+  local prefix = starts[first] and prefix_of(line, starts[first])
+  if #words - first >= 3 and (prefix == "" or prefix == open.prefix) then
+    for i = first, #words do
+      open.cells[#open.cells + 1] = words[i]
+    end
+  end
+end
+
+---@alias xrun.bench.HeadingReader fun(reader: xrun.bench.LogReader, line: string, captured: string)
+
+---@type { [1]: string, [2]: xrun.bench.HeadingReader }[]
+local HEADINGS = {
+  {
+    "Collective test starting: (%S+)",
+    function(reader, _, program)
+      local collective = catalog.find(program)
+      reader.benchmark = collective and collective.name
+    end,
+  },
+  {
+    "warmup iters: %d+ iters: ([1-9]%d*)",
+    function(reader, _, iterations)
+      reader.iterations = tonumber(iterations)
+    end,
+  },
+  {
+    "# Using devices",
+    function(reader)
+      reader.ranks, reader.first_group = nil, nil
+    end,
+  },
+  {
+    "#%s+Rank%s+%d+ .*on%s+(%S+) device",
+    function(reader, line, host)
+      local group = line:match "Group%s+(%d+)" or ""
+      reader.first_group, reader.hosts[host] = reader.first_group or group, true
+      reader.ranks = (reader.ranks or 0) + (group == reader.first_group and 1 or 0)
+    end,
+  },
+  {
+    "algbw%s+busbw",
+    function(reader, line)
+      -- The first releases headed the size "bytes", and gave times in milliseconds.
+      reader.microseconds = line:find "bytes%s+N%s+type" and 1000 or 1
+      reader.is_cpu_time, reader.counts_wrong = line:find "cputime" ~= nil, line:find "#wrong" ~= nil
+      reader.full_cells = line:find "i_min" and 16 or 8
+    end,
+  },
+  { "Out of bounds values", function() end },
+}
+
+---@param reader xrun.bench.LogReader
+---@param line string
+---@return boolean is_heading
+local function read_heading(reader, line)
+  for _, heading in ipairs(HEADINGS) do
+    local captured = line:match(heading[1])
+    if captured then
+      close_row(reader)
+      heading[2](reader, line, captured)
+      return true
+    end
+  end
+  return false
+end
+
+---@param text string with plain line ends
+---@return xrun.bench.Results
+return function(text)
+  local reader = { results = { rows = {}, unreadable = {} }, hosts = {}, microseconds = 1, full_cells = 8 }
+  local number = 0
+  for raw in (text .. "\n"):gmatch "([^\n]*)\n" do
+    number = number + 1
+    local line = without_nccl_text(raw:sub(1, MAX_LINE_BYTES):gsub("\27%[[%d;]*%a", ""), reader.hosts)
+    local is_taken = read_heading(reader, line) or start_row(reader, line, number)
+    if not is_taken and reader.open and #reader.open.cells < reader.full_cells then
+      continue_row(reader.open, line)
+    end
+  end
+  close_row(reader)
+  return reader.results
+end

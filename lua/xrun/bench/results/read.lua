@@ -1,0 +1,72 @@
+-- Reads a result file of either kind, told apart by its contents.
+local errors = require "xrun.errors"
+local files = require "xrun.util.files"
+local read_document = require "xrun.bench.results.document"
+local read_log = require "xrun.bench.results.log"
+local utf8 = require "xrun.util.utf8"
+
+---One half of a row.
+---@class xrun.bench.Result
+---@field us number
+---@field error_us number? the standard error of `us`, where the file has samples
+---@field wrong number?
+---@field alg_bw number? as the file gives it
+---@field bus_bw number?
+
+---What a file does not say is nil.
+---@class xrun.bench.Row
+---@field size integer?
+---@field type string?
+---@field shape string? of a GEMM
+---@field benchmark string?
+---@field redop string?
+---@field root integer?
+---@field variant string?
+---@field ranks integer?
+---@field is_cpu_time boolean?
+---@field out_of_place xrun.bench.Result?
+---@field in_place xrun.bench.Result?
+
+---@class xrun.bench.Results
+---@field rows xrun.bench.Row[]
+---@field unreadable integer[] the rows that were left out, by number
+---@field unit string? what those numbers count: lines by default
+
+local read = {}
+
+local MAX_FILE_BYTES = 2 ^ 26
+
+---@param text string
+---@return xrun.bench.Results? results with at least one row
+---@return string? problem
+function read.text(text)
+  if text:find "^\31\139" then
+    return nil, "it is compressed: unpack it with gunzip"
+  end
+  text = utf8.from_saved(text)
+  local is_json = text:find '^%s*{%s*["}]' or text:find "^%s*%[%s*[]{[]"
+  local results, problem = (is_json and read_document or read_log)(text)
+  if results and #results.rows == 0 then
+    local first = results.unreadable[1]
+    return nil, first and ("no row is readable; the first is %s %d"):format(results.unit or "line", first)
+      or text:find "%S" and "it has no result rows: expected the JSON or the text table of xrun bench or nccl-tests"
+      or "it is empty"
+  end
+  return results, problem
+end
+
+---@param path string
+---@return xrun.bench.Results results or else a `file` error
+function read.file(path)
+  local text, problem = files.read(path, MAX_FILE_BYTES)
+  if not text then
+    errors.raise("file", "%s", problem)
+  end
+  local results, cause = read.text(text --[[@as string]])
+  if not results then
+    errors.raise("file", "cannot read %s: %s", path, cause)
+  end
+  return results --[[@as xrun.bench.Results]]
+end
+
+return read
