@@ -1,0 +1,104 @@
+local t = require "tests.spec.support.helpers"
+local xr = require "xrun"
+
+local world = xr.world()
+
+local function is_closed(item)
+  return tostring(item):find "%(closed%)" ~= nil
+end
+
+describe("xr.scope", function()
+  it("closes what its function opened, and nothing else", function()
+    local outside, opened = xr.tensor("f32", 4), nil
+    xr.scope(function()
+      local workspace = world:workspace { size = "1M" }
+      opened = { xr.tensor("f32", 4), world:window("f32", 4), xr.stream(), xr.event(), workspace }
+      opened[#opened + 1] = world:gemm_allreduce { workspace = workspace }
+      opened[#opened + 1] = xr.graph(outside.fill, outside, 1)
+      xr.world():pool()
+    end)
+    for _, item in ipairs(opened) do
+      assert.is_true(is_closed(item), tostring(item))
+    end
+    assert.is_false(is_closed(outside) or is_closed(world))
+    outside:close()
+  end)
+
+  it("passes arguments and results through, nil included", function()
+    local function count_and_list(...)
+      return select("#", ...), { ... }
+    end
+    assert.same({ 3, { "b", [3] = "c" } }, { count_and_list(xr.scope(select, 2, "a", "b", nil, "c")) })
+  end)
+
+  it("closes newest first, on error too, and throws the same error on", function()
+    local order, thrown = {}, {}
+    local _, caught = pcall(xr.scope, function()
+      for i = 1, 3 do
+        local x = world:window("f32", 4)
+        x.close = function()
+          order[#order + 1], x.close = i, nil
+          x:close()
+        end
+      end
+      error(thrown)
+    end)
+    assert.equal(thrown, caught)
+    assert.same({ 3, 2, 1 }, order)
+    assert.equal(0, world:pool():stats().in_use)
+  end)
+
+  it("carries on when closing fails, and then raises that", function()
+    local older
+    local _, caught = pcall(xr.scope, function()
+      older = world:window("f32", 4)
+      world:window("f32", 4).close = function(self)
+        getmetatable(self).close(self)
+        error("cannot close", 0)
+      end
+    end)
+    assert.equal("cannot close", caught)
+    assert.is_true(is_closed(older))
+  end)
+
+  it("nests, and closes windows that were dropped", function()
+    xr.scope(function()
+      world:window("f32", 4)
+      xr.scope(world.window, world, "f32", 4)
+      t.allocated_bytes()
+      assert.equal(1, world:pool():stats().in_use)
+    end)
+    assert.equal(0, world:pool():stats().in_use)
+  end)
+
+  it("does not take what is opened while its coroutine is suspended", function()
+    local inside
+    local resume = coroutine.wrap(function()
+      xr.scope(function()
+        coroutine.yield()
+        inside = xr.tensor("f32", 1)
+      end)
+    end)
+    resume()
+    local meanwhile = xr.tensor("f32", 1)
+    xr.scope(resume)
+    assert.same({ true, false }, { is_closed(inside), is_closed(meanwhile) })
+  end)
+
+  it("stays small over a long loop", function()
+    xr.scope(function()
+      local kept = world:window("f32", 4)
+      local function kilobytes_after(cycles)
+        for _ = 1, cycles do
+          world:window("f32", 4):close()
+        end
+        t.allocated_bytes()
+        return collectgarbage "count"
+      end
+      local before = kilobytes_after(1000)
+      assert.is_true(kilobytes_after(10000) - before < 1000)
+      assert.is_false(is_closed(kept))
+    end)
+    assert.equal(0, world:pool():stats().in_use)
+  end)
+end)

@@ -1,0 +1,82 @@
+-- Tensor-parallel layers with known results, for the specs of the fused GEMM.
+local assert = require "luassert"
+local xr = require "xrun"
+
+local layers = {}
+
+-- Every pair of operand formats that a GEMM takes.
+layers.FORMATS = {
+  { input = "nvfp4", weight = "nvfp4" },
+  { input = "bf16", weight = "nvfp4" },
+  { input = "f16", weight = "nvfp4" },
+  { input = "bf16", weight = "bf16" },
+  { input = "f16", weight = "f16" },
+  { input = "e4m3", weight = "e4m3" },
+}
+
+-- This rank's shard of a random matrix, and all of the matrix's values in f32.
+local function operand(comm, format, rows, k, seed, layout)
+  local dense = xr.tensor("f32", { rows, k * comm.size }):random(seed)
+  local whole = format == "nvfp4" and xr.nvfp4.quantize(dense, { layout = layout }) or dense:to(format)
+  return whole:shard(comm.rank, comm.size), format == "nvfp4" and whole:dequantize "f32" or whole:to "f32"
+end
+
+-- Shards `a` and `b`, of `k` columns each, and the sum over ranks, which each rank works out alone.
+function layers.random(comm, formats, m, n, k, layout)
+  local seed = m + n
+  local a, all_a = operand(comm, formats.input, m, k, 2 * seed, layout)
+  local b, all_b = operand(comm, formats.weight, n, k, 2 * seed + 1, layout)
+  return a, b, xr.matmul(all_a, all_b)
+end
+
+-- Fills a tensor with NaNs, which no arithmetic can hide.
+function layers.poison(tensor)
+  tensor:view(0, tensor.bytes, "u8"):fill(0xFF)
+  return tensor
+end
+
+local HALF_STEP = { bf16 = 2 ^ -8, f16 = 2 ^ -11, f32 = 2 ^ -20 }
+
+-- Allows for rounding each rank's part and the sum. An element that missed a rank or a block is far beyond.
+function layers.near(actual, expected, label)
+  local zeros = xr.tensor("f32", expected.count)
+  local half_step, largest = HALF_STEP[actual.dtype], expected:compare(zeros).max_error
+  zeros:close()
+  local found = actual:compare(expected, { absolute = 4 * half_step * largest })
+  local report = ("%s: %d of %d elements wrong, from %s on; max error %g of %g; relative error %g"):format(
+    label or "result",
+    found.wrong,
+    actual.count,
+    found.first_wrong,
+    found.max_error,
+    largest,
+    found.relative_error
+  )
+  assert.is_true(largest > 0 and found.wrong == 0 and found.relative_error < 2 * half_step, report)
+end
+
+-- RMSNorm of a list whose rows are as long as `weight`, as an f32 tensor.
+function layers.normalised(values, weight, eps)
+  local width, result = #weight, {}
+  for start = 0, #values - 1, width do
+    local squares = 0
+    for i = 1, width do
+      squares = squares + values[start + i] ^ 2
+    end
+    for i = 1, width do
+      result[start + i] = values[start + i] * weight[i] / math.sqrt(squares / width + eps)
+    end
+  end
+  return xr.tensor("f32", #result):set(result)
+end
+
+-- factor * x + y, as an f32 tensor.
+function layers.combine(factor, x, y)
+  local values, added = x:totable(), y and y:totable()
+  for i = 1, #values do
+    values[i] = factor * values[i] + (added and added[i] or 0)
+  end
+  return xr.tensor("f32", x.shape):set(values)
+end
+
+return layers
