@@ -190,7 +190,7 @@ end
 ---@return xrun.Topology
 return function(options)
   options = check.options(options, OPTIONS, "xr.topology")
-  ---@type table<string, string|boolean|nil>
+  ---@type table<string, any>
   local settings = { no_nvlink = options.cuda ~= nil and not check.boolean(options.cuda, "cuda") }
   for _, name in ipairs { "from", "fill", "visible", "cpuset" } do
     if options[name] ~= nil then

@@ -51,3 +51,7 @@ compile() {
     grep -vE '^\[[ 0-9/%]+\] ' "$folder/build.log" >&2
     return 1
 }
+
+has_cuda() {
+    grep -q XRUN_WITH_CUDA "$1/compile_commands.json"
+}

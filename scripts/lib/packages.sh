@@ -8,9 +8,15 @@ run_packages=(
 )
 spec_packages=(lua-busted)
 unit_packages=(libcmocka-dev)
+cli_test_packages=(tar bzip2 util-linux)
+install_test_packages=(git dpkg-dev file)
 lint_packages=(clang-format clang-tidy lua-check shellcheck)
 bundle_packages=(patchelf)
 cross_packages=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
+aarch64_libraries=(
+    libcmocka-dev libcmocka0 libexpat1-dev libexpat1 libhwloc-dev libhwloc15 libudev1 libcap2
+    libjansson-dev libjansson4 libnuma-dev libnuma1
+)
 
 # dpkg-query also lists packages that are known but absent, so the status decides.
 missing_packages() {
@@ -18,7 +24,7 @@ missing_packages() {
     installed=$(dpkg-query -W -f '${db:Status-Status} ${Package} \n' "$@" 2>/dev/null || true)
     for package in "$@"; do
         [[ $'\n'$installed == *$'\n'"installed $package "* ]] || echo "$package"
-    done
+    done | sort -u
 }
 
 may_install() {
@@ -65,4 +71,26 @@ need_language_server() {
         micromamba create -qy -p "$prefix" -c conda-forge lua-language-server=3.17.1 >&2 || return 1
     fi
     echo "$program"
+}
+
+# Unpacks arm64 packages into a folder. apt gets lists of its own there, so the system is left as it is.
+need_aarch64_libraries() {
+    local folder=$1 package
+    [[ $(cat "$folder/contents" 2>/dev/null) != "${aarch64_libraries[*]}" ]] || return 0
+    [[ -z ${XRUN_NO_INSTALL:-} ]] && have apt-get || return 1
+    say "unpacking these arm64 packages into $folder: ${aarch64_libraries[*]}"
+    rm -rf "$folder" && mkdir -p "$folder/apt/lists/partial" && : >"$folder/apt/status" || return 1
+    local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User=root
+        -o "Dir::State=$folder/apt" -o "Dir::State::status=$folder/apt/status" -o "Dir::Cache=$folder/apt")
+    "${apt[@]}" update >&2 || say "apt-get update failed for some sources"
+    (cd "$folder/apt" && "${apt[@]}" download "${aarch64_libraries[@]}" >&2) || return 1
+    for package in "$folder"/apt/*.deb; do
+        dpkg-deb --extract "$package" "$folder" || return 1
+    done
+    # Links such as libexpat.so are absolute, and would lead out of the folder.
+    find "$folder" -lname '/*' -printf '%p\0%l\0' | while IFS= read -r -d '' link && IFS= read -r -d '' to; do
+        ln -sfn "$folder$to" "$link"
+    done
+    rm -rf "$folder/apt"
+    echo "${aarch64_libraries[*]}" >"$folder/contents"
 }
