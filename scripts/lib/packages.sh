@@ -8,7 +8,7 @@ run_packages=(
 )
 spec_packages=(lua-busted)
 unit_packages=(libcmocka-dev)
-cli_test_packages=(tar bzip2 util-linux)
+cli_test_packages=(tar bzip2 util-linux tmux)
 install_test_packages=(git dpkg-dev file)
 lint_packages=(clang-format clang-tidy lua-check shellcheck)
 bundle_packages=(patchelf)
