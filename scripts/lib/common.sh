@@ -2,8 +2,8 @@
 # What every script in a checkout starts with: its folders, messages, packages and builds.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
-# shellcheck disable=SC2034 # for the scripts that source this file
-build=$root/build
+build=${XRUN_BUILD_DIR:+$(realpath -m "$XRUN_BUILD_DIR")}
+build=${build:-$root/build}
 
 say() {
     printf 'xrun: %s\n' "$*" >&2
