@@ -1,0 +1,111 @@
+#include "job/rank.h"
+
+#include "job/rendezvous.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Each rank locks one byte of the job's file. The kernel drops the lock when the process dies. */
+static struct flock life_lock(int rank)
+{
+    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = rank, .l_len = 1};
+}
+
+static xrun_status find_job(xr_rank *self, xrun_job *job, const xrun_rendezvous *rendezvous)
+{
+    if (job != NULL && rendezvous != NULL)
+        return xr_fail(XRUN_ERROR_ARGUMENT, "give a job or a rendezvous, not both");
+    self->job = job;
+    self->owns_job = job == NULL;
+    if (rendezvous != NULL)
+        return xr_rendezvous_meet(self, rendezvous);
+    return job != NULL ? XRUN_OK : xrun_job_create(1, &self->job);
+}
+
+static xrun_status take_place(xr_rank *self, const xr_socket_address *address)
+{
+    xr_job_state *state = self->job->state;
+    self->size = state->size;
+    if (self->rank < 0 || self->rank >= self->size)
+        return xr_fail(XRUN_ERROR_ARGUMENT, "rank %d is not in a job of %d", self->rank, self->size);
+    xr_job_member *member = &state->members[self->rank];
+    if (member->state != XR_RANK_STARTING)
+        return xr_fail(XRUN_ERROR_ARGUMENT, "rank %d has already joined this job", self->rank);
+    struct flock lock = life_lock(self->rank);
+    if (!state->has_launcher && fcntl(self->job->fd, F_SETLK, &lock) != 0)
+        return xr_fail(XRUN_ERROR_ARGUMENT, "cannot claim rank %d: %s", self->rank, strerror(errno));
+    for (int rank = 0; rank < self->size; rank++) {
+        if (state->members[rank].node == member->node) {
+            self->local_size++;
+            self->local_rank += rank < self->rank;
+        }
+    }
+    member->address = *address;
+    member->state = XR_RANK_RUNNING;
+    return XRUN_OK;
+}
+
+xrun_status xr_rank_join(xr_rank *self, int rank, xrun_job *job, const xrun_rendezvous *rendezvous)
+{
+    *self = (xr_rank){.rank = rank, .socket_fd = -1};
+    xr_socket_address address;
+    XR_TRY(xr_descriptor_socket(&self->socket_fd, &address));
+    xrun_status status = find_job(self, job, rendezvous);
+    if (status == XRUN_OK)
+        status = take_place(self, &address);
+    if (status != XRUN_OK)
+        xr_rank_free(self);
+    return status;
+}
+
+void xr_rank_leave(xr_rank *self)
+{
+    xrun_job_rank_ended(self->job, self->rank, false);
+}
+
+void xr_rank_free(xr_rank *self)
+{
+    if (self->socket_fd >= 0)
+        close(self->socket_fd);
+    if (self->owns_job)
+        xrun_job_destroy(self->job);
+    *self = (xr_rank){.socket_fd = -1};
+}
+
+void xr_rank_look_for_deaths(const xr_rank *self)
+{
+    if (self->job->state->has_launcher)
+        return;
+    for (int rank = 0; rank < self->size; rank++) {
+        const xr_job_member *member = xr_rank_member(self, rank);
+        if (rank == self->rank || member->node != xr_rank_member(self, self->rank)->node ||
+            member->state != XR_RANK_RUNNING)
+            continue;
+        struct flock lock = life_lock(rank);
+        bool unlocked = fcntl(self->job->fd, F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+        if (unlocked && member->state == XR_RANK_RUNNING)
+            xr_job_mark_failed(self->job, rank, XR_RANK_DIED);
+    }
+}
+
+xrun_status xr_rank_check_job(const xr_rank *self)
+{
+    if (xr_rank_is_interrupted(self))
+        return xr_fail(XRUN_ERROR_INTERRUPTED, "the job was interrupted");
+    int failed = xr_rank_first_failed(self);
+    if (failed < 0)
+        return XRUN_OK;
+    bool died = xr_rank_member(self, failed)->state == XR_RANK_DIED;
+    xr_error_record(XRUN_ERROR_PEER, "rank %d of the job %s", failed, died ? "died" : "failed");
+    xr_error_blame(&failed, 1);
+    return XRUN_ERROR_PEER;
+}
+
+void xr_site_copy(char destination[XR_SITE_MAX], const char *site)
+{
+    size_t length = strlen(site);
+    size_t skipped = length < XR_SITE_MAX ? 0 : length - (XR_SITE_MAX - 1);
+    memcpy(destination, site + skipped, length - skipped + 1);
+}

@@ -1,0 +1,54 @@
+/* This process's place in a job. */
+#ifndef XR_JOB_RANK_H
+#define XR_JOB_RANK_H
+
+#include "job/job.h"
+
+enum { XR_SITE_MAX = 112 };
+
+typedef struct xr_rank {
+    xrun_job *job;
+    bool owns_job;
+    int rank;
+    int size;
+    int local_rank; /* among the ranks of this node */
+    int local_size;
+    int socket_fd;
+    int64_t timeout_ns; /* 0 for no limit */
+    uint32_t interrupts_seen;
+    uint64_t root_channels;
+    char site[XR_SITE_MAX]; /* the source position of the current call, or "" */
+} xr_rank;
+
+/* With neither a job nor a rendezvous, the rank is alone. */
+xrun_status xr_rank_join(xr_rank *self, int rank, xrun_job *job, const xrun_rendezvous *rendezvous);
+
+/* Tells the others that this rank makes no more calls. */
+void xr_rank_leave(xr_rank *self);
+void xr_rank_free(xr_rank *self);
+
+static inline bool xr_rank_is_interrupted(const xr_rank *self)
+{
+    return atomic_load_explicit(&self->job->state->interrupts, memory_order_relaxed) != self->interrupts_seen;
+}
+
+static inline int xr_rank_first_failed(const xr_rank *self)
+{
+    return atomic_load_explicit(&self->job->state->failed_rank, memory_order_acquire);
+}
+
+static inline const xr_job_member *xr_rank_member(const xr_rank *self, int rank)
+{
+    return &self->job->state->members[rank];
+}
+
+/* Fails the job if a running rank's process is gone. It costs a system call for each rank. */
+void xr_rank_look_for_deaths(const xr_rank *self);
+
+/* Records and returns the error that ends every wait, if there is one: an interrupt or a failed rank. */
+xrun_status xr_rank_check_job(const xr_rank *self);
+
+/* Keeps the end of a position that is too long, since the line number is there. */
+void xr_site_copy(char destination[XR_SITE_MAX], const char *site);
+
+#endif

@@ -1,0 +1,42 @@
+/* A channel's first failure is written once, and every rank raises that same error. */
+#ifndef XR_JOB_VERDICT_H
+#define XR_JOB_VERDICT_H
+
+#include "job/channel.h"
+
+static inline bool xr_verdict_exists(const xr_channel *channel)
+{
+    return atomic_load_explicit(&channel->memory->verdict_state, memory_order_acquire) != XR_VERDICT_NONE;
+}
+
+/* Whether anything has happened that ends the channel: a verdict, an interrupt or a failed rank. */
+static inline bool xr_channel_is_doomed(const xr_channel *channel)
+{
+    return xr_verdict_exists(channel) || xr_rank_is_interrupted(channel->self) ||
+           xr_rank_first_failed(channel->self) >= 0;
+}
+
+/* Raises the verdict of a doomed channel, making one from the job's state if there is none yet. */
+xrun_status xr_verdict_raise(xr_channel *channel);
+
+/* Every call on a channel starts here. */
+static inline xrun_status xr_channel_begin_call(xr_channel *channel)
+{
+    channel->in_call = false;
+    channel->phase = NULL;
+    return xr_channel_is_doomed(channel) ? xr_verdict_raise(channel) : XRUN_OK;
+}
+
+/* Proposes a verdict, and raises whichever came first. */
+xrun_status xr_verdict_propose(xr_channel *channel, const xr_verdict *verdict);
+
+/* Proposes this thread's current error as the verdict, with this status, blaming this rank. */
+xrun_status xr_verdict_from_error(xr_channel *channel, xrun_status status);
+
+/* See xrun_locate_error. Does nothing unless the current error is this channel's verdict. */
+void xr_verdict_locate(xr_channel *channel, const char *site);
+
+/* Adds "rank 2" or "ranks 0-1,3": those of the first `size` whose entry in `marks` has one of these bits. */
+void xr_text_add_marked(xr_text *text, const uint8_t *marks, int size, unsigned bits);
+
+#endif
