@@ -5,7 +5,7 @@ include(GNUInstallDirs)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Options)
 
-xrun_add_subdirectories(runtime runtime/cli examples)
+xrun_add_subdirectories(runtime runtime/cli examples benchmarks)
 if(XRUN_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -11,6 +11,8 @@ if(XRUN_WITH_CUDA)
   add_subdirectory(backends/cuda)
 endif()
 
+target_sources(xrun_objects PRIVATE backends/cuda/absent.c)
+
 add_library(xrun SHARED)
 target_link_libraries(xrun PRIVATE xrun_objects)
 target_include_directories(xrun INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

@@ -12,7 +12,8 @@ typedef struct xr_symmetric {
     char *multicast; /* NULL without one */
     void *window;    /* NCCL's handle, if NCCL honours the registration */
     bool registered;
-    void *native; /* the backend's own state */
+    bool wants_multicast; /* known from the start, since it decides how the memory is allocated */
+    void *native;         /* the backend's own state */
 } xr_symmetric;
 
 /* A workspace is the backend's private control area, zeroed at first, followed by the script's bytes. */
@@ -62,8 +63,14 @@ typedef struct {
     xr_operand send;
     xr_operand recv;
     xr_epilogue epilogue;
-    bool of_all_to_all; /* a send or receive that is a piece of an uneven all-to-all */
+    const xr_workspace_memory *workspace; /* set if the backend's own all-reduce may run */
+    /* An uneven all-to-all has a send and then a receive for each rank in turn, empty ones included. */
+    bool of_all_to_all;
+    const char *path; /* set by the backend */
 } xr_transfer;
+
+/* For the transfer at `index` between a rank and itself, the other end of it; or NULL. */
+const xr_transfer *xr_transfer_counterpart(const xr_transfer *transfers, size_t count, size_t index);
 
 typedef struct {
     int format; /* a dtype, or XRUN_NVFP4 */

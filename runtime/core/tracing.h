@@ -30,6 +30,8 @@ void xr_tracing_window(xrun_context *context, struct xr_comm *comm, xr_window_ev
 /* Called for every graph, a cancelled one too, with or without a tracer. */
 void xr_tracing_graph_closing(xrun_context *context, struct xr_graph *graph);
 
+void xr_tracing_comm_closing(xrun_context *context, struct xr_comm *comm);
+
 /* Comes after the communicators have closed and before the streams do. It clears context->tracer. */
 void xr_tracing_shutdown(xrun_context *context);
 

@@ -18,6 +18,7 @@
     X(cuDeviceGetAttribute)                                                                                  \
     X(cuDeviceGetPCIBusId)                                                                                   \
     X(cuDeviceTotalMem)                                                                                      \
+    X(cuDeviceCanAccessPeer)                                                                                 \
     X(cuDevicePrimaryCtxRetain)                                                                              \
     X(cuDevicePrimaryCtxRelease)                                                                             \
     X(cuCtxGetCurrent)                                                                                       \

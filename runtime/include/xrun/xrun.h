@@ -28,6 +28,7 @@ extern "C" {
 #include "api/gemm.h"
 #include "api/safetensors.h"
 #include "api/topology.h"
+#include "api/gpu.h"
 #include "api/net.h"
 #include "api/trace.h"
 /* clang-format on */

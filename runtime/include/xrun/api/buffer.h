@@ -16,6 +16,15 @@ xrun_status xrun_buffer_create(xrun_context *context, uint64_t bytes, xrun_buffe
 /* Borrows memory that the backend can address. The caller keeps it valid while work on it is queued. */
 xrun_status xrun_buffer_wrap(xrun_context *context, void *pointer, uint64_t bytes, xrun_buffer *buffer);
 
+typedef void (*xrun_release_fn)(void *user);
+
+/*
+ * Borrows host memory, and page-locks it on the cuda backend. If the call succeeds, `release` (which may be
+ * NULL) is called once the buffer is closed and no queued work touches it.
+ */
+xrun_status xrun_buffer_wrap_host(xrun_context *context, void *pointer, uint64_t bytes,
+                                  xrun_release_fn release, void *user, xrun_buffer *buffer);
+
 /* Never blocks: memory is freed, or a window is reused, only behind the work that is queued on it. */
 xrun_status xrun_buffer_close(xrun_context *context, xrun_buffer buffer);
 

@@ -81,7 +81,8 @@ xrun_status xrun_set_timeout(xrun_context *context, double seconds);
 /*
  * Arms faults: "POINT:rank=R[:nth=N]" fails the Nth step of that kind from now on, on world rank R. Points:
  * alloc, map, register, multicast, multicast_share, multicast_add, multicast_bind and multicast_map.
- * With a NULL context, the text is only checked.
+ * With ":stall" the rank hangs in the step instead, until its peers time out. With a NULL context, the text
+ * is only checked.
  */
 xrun_status xrun_inject(xrun_context *context, const char *faults);
 

@@ -1,0 +1,236 @@
+/*
+ * Collectives over shared memory, in steps that all ranks take together.
+ *
+ * Before a step a rank may write its staging slot, and after it may read its peers'. Two slots alternate: a
+ * peer that has entered step n + 1 has finished reading the slots of step n. Windows need no staging, only a
+ * step before the peers touch them and a step after.
+ */
+#include "backends/host/compute/compute.h"
+#include "backends/host/host.h"
+#include "base/size.h"
+#include "job/calls.h"
+#include "job/wait.h"
+
+#include <string.h>
+
+/* Up to this size one step beats two, whatever it copies. */
+#define ONE_STEP_MAX (2 * XR_KIB)
+/* A reduced block is still in the first-level cache when it is copied to the peers. */
+#define BLOCK_BYTES (8 * XR_KIB)
+
+/* The smallest messages ride on the cache line that announces them. */
+enum { INLINE_OFFSET = 16, INLINE_MAX = XR_CACHE_LINE - INLINE_OFFSET };
+
+typedef struct {
+    const xr_transfer *transfer;
+    xr_channel *channel;
+    xr_host_comm *host;
+    int rank;
+    int size;
+    uint64_t element;
+    uint64_t bytes; /* of one rank's chunk */
+    uint64_t data_offset;
+    const char *send;
+    char *recv;
+} collective;
+
+static char *slot_header(const collective *self, int rank, uint32_t step)
+{
+    return self->host->region.parts[rank] + (step % 2) * (XR_HOST_HEADER_BYTES + self->host->slot_bytes);
+}
+
+static char *next_slot(const collective *self)
+{
+    return slot_header(self, self->rank, self->host->steps + 1) + self->data_offset;
+}
+
+static const char *staged(const collective *self, int rank)
+{
+    return slot_header(self, rank, self->host->steps) + self->data_offset;
+}
+
+static xrun_status step(const collective *self)
+{
+    uint32_t number = ++self->host->steps;
+    xr_counter_publish(self->channel, (xr_counter *)slot_header(self, self->rank, number), number);
+    XR_TRY(xr_calls_settle(self->channel));
+    xr_counters steps = {(xr_counter *)slot_header(self, 0, number), self->host->region.part_bytes, number};
+    return xr_wait_for_all(self->channel, &steps, self->channel->calls_posted, false);
+}
+
+static char *at_peer(const xr_operand *operand, int rank)
+{
+    return operand->window->peers[rank] + operand->offset;
+}
+
+static void copy(void *to, const void *from, uint64_t bytes)
+{
+    if (to != from && bytes > 0)
+        memcpy(to, from, bytes);
+}
+
+static void reduce(const collective *self, void *to, const char *const *sources, uint64_t offset,
+                   uint64_t bytes)
+{
+    const void *shifted[XR_HOST_RANKS_MAX];
+    for (int rank = 0; rank < self->size; rank++)
+        shifted[rank] = sources[rank] + offset;
+    xr_host_reduce(to, shifted, self->size, bytes / self->element, self->transfer->dtype,
+                   self->transfer->reduction);
+}
+
+/* Where `rank`'s share of `bytes` starts. Shares are whole cache lines, so no two ranks write one. */
+static uint64_t share_start(const collective *self, uint64_t bytes, int rank)
+{
+    uint64_t lines = xr_divide_up(bytes, XR_CACHE_LINE);
+    return xr_min(lines * (uint64_t)rank / (uint64_t)self->size * XR_CACHE_LINE, bytes);
+}
+
+static xrun_status all_reduce_windows(const collective *self)
+{
+    const char *sources[XR_HOST_RANKS_MAX];
+    for (int rank = 0; rank < self->size; rank++)
+        sources[rank] = at_peer(&self->transfer->send, rank);
+    XR_TRY(step(self));
+    uint64_t end = share_start(self, self->bytes, self->rank + 1);
+    for (uint64_t at = share_start(self, self->bytes, self->rank); at < end; at += BLOCK_BYTES) {
+        uint64_t bytes = xr_min(end - at, BLOCK_BYTES);
+        reduce(self, self->recv + at, sources, at, bytes);
+        for (int rank = 0; rank < self->size; rank++)
+            copy(at_peer(&self->transfer->recv, rank) + at, self->recv + at, bytes);
+    }
+    return step(self);
+}
+
+static xrun_status all_reduce_piece(const collective *self, uint64_t at, uint64_t bytes)
+{
+    uint64_t start = share_start(self, bytes, self->rank);
+    uint64_t end = share_start(self, bytes, self->rank + 1);
+    copy(next_slot(self), self->send + at, start);
+    copy(next_slot(self) + end, self->send + at + end, bytes - end);
+    XR_TRY(step(self));
+    const char *sources[XR_HOST_RANKS_MAX];
+    for (int rank = 0; rank < self->size; rank++)
+        sources[rank] = rank == self->rank ? self->send + at : staged(self, rank);
+    reduce(self, next_slot(self), sources, start, end - start);
+    XR_TRY(step(self));
+    for (int rank = 0; rank < self->size; rank++) {
+        start = share_start(self, bytes, rank);
+        copy(self->recv + at + start, staged(self, rank), share_start(self, bytes, rank + 1) - start);
+    }
+    return XRUN_OK;
+}
+
+static xrun_status all_reduce_in_two_steps(const collective *self)
+{
+    if (self->transfer->send.window != NULL && self->transfer->recv.window != NULL)
+        return all_reduce_windows(self);
+    for (uint64_t at = 0; at < self->bytes; at += self->host->slot_bytes)
+        XR_TRY(all_reduce_piece(self, at, xr_min(self->bytes - at, self->host->slot_bytes)));
+    return XRUN_OK;
+}
+
+/* Takes bytes `at` and on of this rank's result from `sources`: what each rank offers to this one. */
+static void consume(const collective *self, const char *const *sources, uint64_t at, uint64_t bytes)
+{
+    if (self->recv == NULL)
+        return;
+    switch (self->transfer->kind) {
+    case XR_BROADCAST:
+    case XR_SCATTER:
+        copy(self->recv + at, sources[self->transfer->peer], bytes);
+        break;
+    case XR_ALL_GATHER:
+    case XR_GATHER:
+    case XR_ALL_TO_ALL:
+        for (int rank = 0; rank < self->size; rank++)
+            copy(self->recv + (uint64_t)rank * self->bytes + at, sources[rank], bytes);
+        break;
+    default:
+        reduce(self, self->recv + at, sources, 0, bytes);
+    }
+}
+
+static bool offers_chunks(const collective *self)
+{
+    xr_transfer_kind kind = self->transfer->kind;
+    return kind == XR_REDUCE_SCATTER || kind == XR_SCATTER || kind == XR_ALL_TO_ALL;
+}
+
+static xrun_status exchange_staged(const collective *self)
+{
+    uint64_t chunks = offers_chunks(self) ? (uint64_t)self->size : 1;
+    uint64_t mine = offers_chunks(self) ? (uint64_t)self->rank : 0;
+    uint64_t piece = self->host->slot_bytes / chunks / XR_CACHE_LINE * XR_CACHE_LINE;
+    uint64_t at = 0;
+    do {
+        uint64_t bytes = xr_min(self->bytes - at, piece);
+        for (uint64_t chunk = 0; chunk < chunks && self->send != NULL; chunk++)
+            copy(next_slot(self) + chunk * bytes, self->send + chunk * self->bytes + at, bytes);
+        XR_TRY(step(self));
+        const char *sources[XR_HOST_RANKS_MAX];
+        for (int rank = 0; rank < self->size; rank++)
+            sources[rank] = staged(self, rank) + mine * bytes;
+        consume(self, sources, at, bytes);
+        at += bytes;
+    } while (at < self->bytes);
+    return XRUN_OK;
+}
+
+/* A broadcast or all-gather is read from the result's own window, which its source writes first. */
+static bool reads_from_result(const collective *self)
+{
+    xr_transfer_kind kind = self->transfer->kind;
+    return (kind == XR_BROADCAST || kind == XR_ALL_GATHER) && self->transfer->recv.window != NULL;
+}
+
+static xrun_status exchange_windows(const collective *self)
+{
+    const xr_transfer *transfer = self->transfer;
+    uint64_t stride = transfer->kind == XR_ALL_GATHER ? self->bytes : 0;
+    uint64_t mine = offers_chunks(self) ? (uint64_t)self->rank * self->bytes : 0;
+    if (reads_from_result(self) && self->send != NULL)
+        copy(self->recv + (uint64_t)self->rank * stride, self->send, self->bytes);
+    const char *sources[XR_HOST_RANKS_MAX];
+    for (int rank = 0; rank < self->size; rank++)
+        sources[rank] = reads_from_result(self) ? at_peer(&transfer->recv, rank) + (uint64_t)rank * stride
+                                                : at_peer(&transfer->send, rank) + mine;
+    XR_TRY(step(self));
+    consume(self, sources, 0, self->bytes);
+    return step(self);
+}
+
+static xrun_status move_data(const collective *self)
+{
+    const xr_transfer *transfer = self->transfer;
+    bool is_small = self->bytes <= ONE_STEP_MAX;
+    if (transfer->kind == XR_ALL_REDUCE) {
+        bool one_step =
+            transfer->algo == XRUN_ALGO_ONESHOT || (is_small && transfer->algo != XRUN_ALGO_TWOSHOT);
+        return one_step || self->bytes == 0 ? exchange_staged(self) : all_reduce_in_two_steps(self);
+    }
+    bool has_window = reads_from_result(self) || transfer->send.window != NULL;
+    return has_window && !is_small ? exchange_windows(self) : exchange_staged(self);
+}
+
+xrun_status xr_host_collective(const xr_transfer *transfer)
+{
+    xr_channel *channel = &transfer->comm->channel;
+    collective self = {
+        .transfer = transfer,
+        .channel = channel,
+        .host = transfer->comm->native,
+        .rank = channel->rank,
+        .size = channel->size,
+        .element = xrun_dtype_size(transfer->dtype),
+        .send = transfer->send.pointer,
+        .recv = transfer->recv.pointer,
+    };
+    self.bytes = transfer->count * self.element;
+    bool is_inline = self.bytes * (offers_chunks(&self) ? (uint64_t)self.size : 1) <= INLINE_MAX;
+    self.data_offset = is_inline ? INLINE_OFFSET : XR_HOST_HEADER_BYTES;
+    XR_TRY(move_data(&self));
+    if (transfer->epilogue.residual != NULL || transfer->epilogue.norm_out != NULL)
+        xr_host_epilogue(self.recv, transfer->count, transfer->dtype, &transfer->epilogue);
+    return XRUN_OK;
+}

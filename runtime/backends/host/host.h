@@ -1,0 +1,52 @@
+/* The host backend: ranks are CPU processes that move data through shared memory. */
+#ifndef XR_HOST_HOST_H
+#define XR_HOST_HOST_H
+
+#include "core/backend.h"
+#include "core/comm.h"
+
+enum { XR_HOST_RANKS_MAX = 64 };
+
+typedef struct xr_recording xr_recording;
+
+typedef struct {
+    xr_backend base;
+    xr_recording *recording; /* during a capture */
+} xr_host;
+
+/* A range of the job's arena with one equal part for each rank. */
+typedef struct {
+    char *memory;
+    uint64_t offset;
+    uint64_t part_bytes;
+    char *parts[XR_HOST_RANKS_MAX];
+} xr_host_region;
+
+/* Collective; returns this rank's outcome. */
+xrun_status xr_host_region_map(xr_comm *comm, uint64_t part_bytes, xr_host_region *region);
+void xr_host_region_unmap(const xr_comm *comm, xr_host_region *region);
+
+/* A rank's part holds its two staging slots, then a pipe to each peer. */
+typedef struct {
+    xr_host_region region;
+    uint64_t slot_bytes;
+    uint64_t pipe_bytes;
+    uint32_t steps;
+    uint64_t pairs_begun[XR_HOST_RANKS_MAX][2]; /* by peer and xr_direction */
+    uint64_t pairs_done[XR_HOST_RANKS_MAX][2];
+} xr_host_comm;
+
+/* Each slot and pipe has this much ahead of its data. */
+enum { XR_HOST_HEADER_BYTES = 2 * XR_CACHE_LINE };
+
+extern const xr_memory_ops xr_host_memory_ops;
+extern const xr_symmetric_ops xr_host_symmetric_ops;
+extern const xr_stream_ops xr_host_stream_ops;
+extern const xr_work_ops xr_host_work_ops;
+
+xrun_status xr_host_collective(const xr_transfer *transfer);
+
+/* Runs the sends and receives among `transfers`, all at once. */
+xrun_status xr_host_pairs(const xr_transfer *transfers, size_t count);
+
+#endif

@@ -1,0 +1,71 @@
+/* Buffers: who may still touch a piece of memory, and when it can be freed or handed out again. */
+#ifndef XR_CORE_BUFFER_H
+#define XR_CORE_BUFFER_H
+
+#include "base/list.h"
+#include "core/op.h"
+#include "core/stream.h"
+#include "core/submit.h"
+
+typedef enum {
+    XR_BUFFER_LOCAL,
+    XR_BUFFER_BORROWED,
+    XR_BUFFER_PINNED,
+    XR_BUFFER_WINDOW,    /* the first member of an xr_window */
+    XR_BUFFER_WORKSPACE, /* a member of an xr_workspace */
+} xr_buffer_kind;
+
+typedef struct xr_buffer {
+    xr_link link;
+    xrun_buffer handle; /* 0 once closed */
+    xr_buffer_kind kind;
+    char *pointer;
+    uint64_t bytes;
+    const xr_symmetric *window;
+    uint64_t window_id;
+    struct xr_comm *comm; /* of a window or workspace */
+
+    int pins;     /* by graphs, and by calls that wait in a group */
+    bool dropped; /* to be closed by the last unpin */
+
+    /* Scratch memory is exclusive: each use waits for the one before. Other uses wait for a past life only.
+     */
+    bool exclusive;
+    xr_stream_set users;
+    xr_stream_set predecessors;
+    uint64_t predecessors_since; /* a count of syncs; after one more, they have finished */
+    xrun_graph captured_by;      /* the latest capture to use it */
+    void *captured_on;
+
+    xrun_release_fn release;
+    void *release_user;
+} xr_buffer;
+
+/* Rank-local and zeroed. */
+xrun_status xr_buffer_create(xrun_context *context, uint64_t bytes, xr_buffer **buffer);
+
+/* Starts a new life, whose work on any stream comes after the work of the last. */
+void xr_buffer_renew(const xrun_context *context, xr_buffer *buffer);
+
+xrun_status xr_buffer_order(xrun_context *context, xr_buffer *buffer, const xr_stream *stream);
+
+/* Call before queuing work that touches the buffer. During a capture, the graph takes hold of it. */
+xrun_status xr_buffer_use(xrun_context *context, xr_buffer *buffer, const xr_stream *stream);
+
+/* Uses each span, and gives the backend's stream for the work. */
+xrun_status xr_spans_use(xrun_context *context, const xr_span *spans, int count, xrun_stream stream,
+                         void **target);
+
+void xr_buffer_unpin(xrun_context *context, xr_buffer *buffer);
+
+/* Frees closed buffers if no stream is busy. Freeing earlier would block on, or corrupt, queued work. */
+void xr_buffers_reap(xrun_context *context);
+
+void xr_buffers_close_all(xrun_context *context, bool drained);
+
+static inline xr_span xr_span_of(xr_buffer *buffer)
+{
+    return (xr_span){buffer->pointer, buffer->bytes, buffer->bytes, XRUN_U8, buffer};
+}
+
+#endif

@@ -1,0 +1,145 @@
+/* Recording a graph. */
+#include "base/hash.h"
+#include "base/versioned.h"
+#include "core/comm.h"
+#include "core/context.h"
+#include "core/graph.h"
+
+xrun_status xrun_graph_begin(xrun_context *context)
+{
+    XR_ENTER(context);
+    XR_TRY(xr_require_no_capture(context, "capturing another graph"));
+    XR_TRY(xr_require_no_group(context, "capturing a graph"));
+    XR_TRY(xr_handle_reserve(&context->handles, 1));
+    xr_graph *graph = calloc(1, sizeof(*graph));
+    if (graph == NULL)
+        return xr_out_of_memory();
+    xrun_status status =
+        context->backend->streams.capture_begin(context->backend, context->streams.capture_native);
+    if (status != XRUN_OK) {
+        free(graph);
+        return status;
+    }
+    graph->handle = xr_handle_add(&context->handles, XR_KIND_GRAPH, graph);
+    context->capture = graph;
+    return XRUN_OK;
+}
+
+/* A stream's captured work comes after what the default stream had captured when it first took part. */
+xrun_status xr_capture_join(xrun_context *context, const xr_stream *stream, void **native)
+{
+    void *origin = context->streams.capture_native;
+    *native = stream->slot == 0 ? origin : stream->native;
+    if (stream->slot == 0 || (context->capture->joined & xr_stream_bit(stream)))
+        return XRUN_OK;
+    XR_TRY(xr_stream_link(context, stream->native, origin));
+    context->capture->joined |= xr_stream_bit(stream);
+    return XRUN_OK;
+}
+
+xrun_status xr_capture_need(xrun_context *context, uint64_t handle)
+{
+    xr_graph *graph = context->capture;
+    if (xr_graph_needs(graph, handle))
+        return XRUN_OK;
+    XR_TRY(XR_VECTOR_RESERVE(&graph->needs, 1));
+    XR_VECTOR_PUSH(&graph->needs, handle);
+    return XRUN_OK;
+}
+
+xrun_status xr_capture_hold(xrun_context *context, xr_buffer *buffer, const xr_stream *stream)
+{
+    xr_graph *graph = context->capture;
+    void *target = NULL;
+    XR_TRY(xr_capture_join(context, stream, &target));
+    if (buffer->captured_by != graph->handle) {
+        if (buffer->comm != NULL)
+            XR_TRY(xr_capture_need(context, buffer->comm->handle));
+        if (buffer->kind != XR_BUFFER_WINDOW && buffer->handle != 0)
+            XR_TRY(xr_capture_need(context, buffer->handle));
+        XR_TRY(XR_VECTOR_RESERVE(&graph->buffers, 1));
+        XR_VECTOR_PUSH(&graph->buffers, buffer);
+        buffer->pins++;
+        buffer->captured_by = graph->handle;
+    } else if (buffer->exclusive) {
+        XR_TRY(xr_stream_link(context, target, buffer->captured_on));
+    }
+    buffer->captured_on = target;
+    return XRUN_OK;
+}
+
+xrun_status xr_capture_call(xrun_context *context, xr_comm *comm, const void *signature)
+{
+    xr_graph *graph = context->capture;
+    size_t index = 0;
+    while (index < graph->comms.count && graph->comms.items[index].comm != comm)
+        index++;
+    if (index == graph->comms.count) {
+        XR_TRY(xr_capture_need(context, comm->handle));
+        XR_TRY(XR_VECTOR_RESERVE(&graph->comms, 1));
+        XR_VECTOR_PUSH(&graph->comms, ((xr_graph_comm){.comm = comm}));
+    }
+    if (signature != NULL) {
+        xr_graph_comm *summary = &graph->comms.items[index];
+        summary->calls++;
+        summary->hash = xr_hash(summary->hash, signature, XR_SIGNATURE_BYTES);
+    }
+    return XRUN_OK;
+}
+
+xrun_status xr_capture_pair(xrun_context *context, const xr_transfer *transfer)
+{
+    XR_TRY(xr_capture_call(context, transfer->comm, NULL));
+    XR_TRY(XR_VECTOR_RESERVE(&context->capture->pairs, 1));
+    xr_graph_pair pair = {transfer->comm, transfer->kind, transfer->peer, transfer->dtype, transfer->count};
+    XR_VECTOR_PUSH(&context->capture->pairs, pair);
+    return XRUN_OK;
+}
+
+static xrun_status stop_capture(xrun_context *context, bool keep)
+{
+    xr_graph *graph = context->capture;
+    xr_streams *streams = &context->streams;
+    /* If a link fails, the backend refuses to end the capture and says why. */
+    for (xr_stream_set left = graph->joined; left != 0; left &= left - 1)
+        (void)xr_stream_link(context, streams->capture_native, streams->slots[__builtin_ctzll(left)].native);
+    context->capture = NULL;
+    xrun_status status = context->backend->streams.capture_end(context->backend, streams->capture_native,
+                                                               keep ? &graph->native : NULL);
+    xr_streams_sweep(context);
+    if (keep && status == XRUN_OK)
+        xr_list_push(&context->graphs, &graph->link);
+    else
+        xr_graph_destroy(context, graph);
+    return status;
+}
+
+xrun_status xrun_graph_end(xrun_context *context, xrun_graph *result)
+{
+    XR_ENTER(context);
+    XR_REQUIRE(result);
+    if (context->capture == NULL)
+        return xr_fail(XRUN_ERROR_ARGUMENT, "no graph is being captured");
+    XR_TRY(xr_require_no_group(context, "ending a capture"));
+    if (context->capture->orphaned) {
+        (void)stop_capture(context, false);
+        return xr_fail(XRUN_ERROR_CLOSED,
+                       "the graph uses a tensor or GEMM that was closed during its capture");
+    }
+    xrun_graph handle = context->capture->handle;
+    XR_TRY(stop_capture(context, true));
+    *result = handle;
+    return XRUN_OK;
+}
+
+void xrun_graph_cancel(xrun_context *context)
+{
+    XR_LOCK(context);
+    if (entered_ == NULL || context->capture == NULL)
+        return;
+    xr_saved_error cause;
+    xr_error_save(&cause);
+    xr_group_discard(context);
+    if (stop_capture(context, false) != XRUN_OK)
+        xr_error_restore(&cause);
+}

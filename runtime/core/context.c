@@ -1,0 +1,256 @@
+#include "core/context.h"
+
+#include "base/clock.h"
+#include "base/size.h"
+#include "base/versioned.h"
+#include "core/buffer.h"
+#include "core/cleanup.h"
+#include "core/comm.h"
+#include "core/event.h"
+#include "core/graph.h"
+#include "core/sync.h"
+#include "core/tracing.h"
+#include "job/verdict.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#define DEFAULT_TIMEOUT 60.0
+#define LONGEST_WAIT 1e9 /* seconds; its nanoseconds fit 64 bits */
+#define SLEEP_SLICE (20 * XR_MILLISECOND)
+
+xrun_context *xr_enter(xrun_context *context)
+{
+    if (context == NULL) {
+        xr_error_record(XRUN_ERROR_ARGUMENT, "the context is NULL");
+        return NULL;
+    }
+    pthread_mutex_lock(&context->lock);
+    xr_backend *backend = context->backend;
+    if (backend == NULL) {
+        pthread_mutex_unlock(&context->lock);
+        xr_error_record(XRUN_ERROR_CLOSED, "xrun has been shut down");
+        return NULL;
+    }
+    if (backend->enter != NULL)
+        backend->enter(backend);
+    return context;
+}
+
+void xr_leave(xrun_context *const *entered)
+{
+    if (*entered != NULL)
+        pthread_mutex_unlock(&(*entered)->lock);
+}
+
+void xr_log(const xrun_context *context, const char *format, ...)
+{
+    if (context->log == NULL)
+        return;
+    char message[XR_MESSAGE_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
+    context->log(context->log_user, message);
+}
+
+void xrun_log_to_stderr(void *user, const char *message)
+{
+    (void)user;
+    fprintf(stderr, "xrun: %s\n", message);
+}
+
+static xrun_status open_backend(xrun_context *context, const xrun_config *config)
+{
+    const char *name = config->backend == NULL ? "auto" : config->backend;
+    bool automatic = strcmp(name, "auto") == 0;
+    if (automatic || strcmp(name, "cuda") == 0) {
+        xrun_status status = xr_cuda_backend_open(context, config, &context->backend);
+        if (!automatic || status != XRUN_ERROR_UNSUPPORTED)
+            return status;
+    } else if (strcmp(name, "host") != 0) {
+        return xr_fail(XRUN_ERROR_ARGUMENT, "unknown backend \"%.32s\": use auto, cuda or host", name);
+    }
+    return xr_host_backend_open(&context->self, &context->backend);
+}
+
+static xrun_status set_timeout(xrun_context *context, double seconds)
+{
+    if (isnan(seconds))
+        return xr_fail(XRUN_ERROR_ARGUMENT, "the timeout is not a number");
+    context->self.timeout_ns = seconds <= 0 ? 0 : (int64_t)ceil(fmin(seconds, LONGEST_WAIT) * 1e9);
+    return XRUN_OK;
+}
+
+static xrun_status start(xrun_context *context, const xrun_config *config)
+{
+    XR_TRY(set_timeout(context, config->timeout == 0 ? DEFAULT_TIMEOUT : config->timeout));
+    if (config->inject != NULL && config->inject[0] != '\0')
+        XR_TRY(xr_faults_add(&context->faults, config->inject, context->self.size));
+    XR_TRY(open_backend(context, config));
+    return xr_streams_open(context);
+}
+
+xrun_status xrun_init(const xrun_config *theirs, xrun_context **result)
+{
+    XR_REQUIRE(result);
+    xrun_config config;
+    XR_TRY(XR_STRUCT_READ(xrun_config, &config, theirs));
+    xrun_context *context = malloc(sizeof(*context));
+    if (context == NULL)
+        return xr_out_of_memory();
+    *context = (xrun_context){
+        .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
+        .last_path = "",
+        .checks = !config.no_check,
+        .report_leaks = config.report_leaks,
+        .log = config.log,
+        .log_user = config.log_user,
+    };
+    xrun_status status = xr_rank_join(&context->self, config.rank, config.job, config.rendezvous);
+    if (status != XRUN_OK) {
+        free(context);
+        return status;
+    }
+    status = start(context, &config);
+    if (status != XRUN_OK) {
+        xr_saved_error cause;
+        xr_error_save(&cause);
+        /* A launcher hears of the failure from its rank; without one, the peers must hear it from here. */
+        if (config.job == NULL)
+            xrun_fail(context);
+        xrun_destroy(context);
+        return xr_error_restore(&cause);
+    }
+    *result = context;
+    return XRUN_OK;
+}
+
+static void close_everything(xrun_context *context)
+{
+    XR_LOCK(context);
+    if (entered_ == NULL)
+        return;
+    xr_group_discard(context);
+    xrun_graph_cancel(context);
+    if (context->report_leaks)
+        xr_report_leaks(context);
+    xr_graphs_close_using(context, 0);
+    xr_comms_close_all(context);
+    bool drained = xr_drain(context, NULL);
+    if (context->tracer != NULL)
+        xr_tracing_shutdown(context);
+    xr_buffers_close_all(context, drained);
+    xr_events_close_all(context);
+    xr_streams_close(context);
+    if (drained)
+        context->backend->close(context->backend);
+    context->backend = NULL;
+    xr_rank_leave(&context->self);
+}
+
+void xrun_shutdown(xrun_context *context)
+{
+    xr_cleanups_run(context, 0);
+    close_everything(context);
+}
+
+void xrun_destroy(xrun_context *context)
+{
+    if (context == NULL)
+        return;
+    xrun_shutdown(context);
+    xr_rank_free(&context->self);
+    free(context->handles.slots.items);
+    free(context->faults.items);
+    pthread_mutex_destroy(&context->lock);
+    free(context);
+}
+
+bool xrun_fail(xrun_context *context)
+{
+    return context != NULL && xr_job_mark_failed(context->self.job, context->self.rank, XR_RANK_FAILED);
+}
+
+void xrun_interrupt(xrun_context *context)
+{
+    if (context != NULL)
+        xrun_job_interrupt(context->self.job);
+}
+
+static xrun_status check_job(xrun_context *context)
+{
+    XR_ENTER(context);
+    return xr_rank_check_job(&context->self);
+}
+
+xrun_status xrun_sleep(xrun_context *context, double seconds)
+{
+    if (!(seconds >= 0))
+        return xr_fail(XRUN_ERROR_ARGUMENT, "cannot sleep for %g seconds", seconds);
+    int64_t end = xr_clock_ns() + (int64_t)(fmin(seconds, LONGEST_WAIT) * 1e9);
+    for (;;) {
+        XR_TRY(check_job(context));
+        int64_t left = end - xr_clock_ns();
+        if (left <= 0)
+            return XRUN_OK;
+        xr_sleep_ns(left < SLEEP_SLICE ? left : SLEEP_SLICE);
+    }
+}
+
+xrun_status xrun_set_timeout(xrun_context *context, double seconds)
+{
+    XR_ENTER(context);
+    return set_timeout(context, seconds);
+}
+
+xrun_status xrun_inject(xrun_context *context, const char *faults)
+{
+    XR_REQUIRE(faults);
+    if (context == NULL) {
+        xr_faults unused = {0};
+        xrun_status status = xr_faults_add(&unused, faults, 0);
+        free(unused.items);
+        return status;
+    }
+    XR_ENTER(context);
+    return xr_faults_add(&context->faults, faults, context->self.size);
+}
+
+xrun_status xrun_context_info(xrun_context *context, xrun_info *result)
+{
+    XR_ENTER(context);
+    xr_buffers_reap(context);
+    xrun_info info = context->backend->info;
+    info.rank = context->self.rank;
+    info.size = context->self.size;
+    info.timeout = (double)context->self.timeout_ns / 1e9;
+    info.allocated_bytes = context->allocated_bytes;
+    return XR_STRUCT_WRITE(xrun_info, result, &info);
+}
+
+const char *xrun_last_path(xrun_context *context)
+{
+    XR_LOCK(context);
+    return entered_ == NULL ? "" : context->last_path;
+}
+
+void xrun_set_site(xrun_context *context, const char *site)
+{
+    XR_LOCK(context);
+    if (entered_ != NULL)
+        xr_site_copy(context->self.site, site == NULL ? "" : site);
+}
+
+void xrun_locate_error(xrun_context *context, const char *site)
+{
+    if (context == NULL || site == NULL)
+        return;
+    /* Not XR_LOCK, whose own error on a closed context would replace the one to locate. */
+    pthread_mutex_lock(&context->lock);
+    XR_LIST_FOR_EACH (xr_comm, comm, &context->comms)
+        xr_verdict_locate(&comm->channel, site);
+    pthread_mutex_unlock(&context->lock);
+}

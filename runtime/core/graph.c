@@ -1,0 +1,109 @@
+/* Replaying and closing graphs. */
+#include "core/graph.h"
+
+#include "core/comm.h"
+#include "core/context.h"
+#include "core/signature.h"
+#include "core/tracing.h"
+#include "job/pairs.h"
+#include "job/verdict.h"
+
+bool xr_graph_needs(const xr_graph *graph, uint64_t handle)
+{
+    for (size_t i = 0; i < graph->needs.count; i++) {
+        if (graph->needs.items[i] == handle)
+            return true;
+    }
+    return false;
+}
+
+void xr_graph_destroy(xrun_context *context, xr_graph *graph)
+{
+    xr_tracing_graph_closing(context, graph);
+    xr_handle_remove(&context->handles, graph->handle);
+    xr_list_remove(&graph->link);
+    if (graph->native != NULL)
+        context->backend->streams.graph_destroy(context->backend, graph->native);
+    for (size_t i = 0; i < graph->buffers.count; i++)
+        xr_buffer_unpin(context, graph->buffers.items[i]);
+    free(graph->buffers.items);
+    free(graph->needs.items);
+    free(graph->comms.items);
+    free(graph->pairs.items);
+    free(graph);
+}
+
+void xr_graphs_close_using(xrun_context *context, uint64_t handle)
+{
+    if (context->capture != NULL && xr_graph_needs(context->capture, handle))
+        context->capture->orphaned = true;
+    XR_LIST_FOR_EACH (xr_graph, graph, &context->graphs) {
+        if (handle == 0 || xr_graph_needs(graph, handle))
+            xr_graph_destroy(context, graph);
+    }
+}
+
+static xr_graph *find(const xrun_context *context, xrun_graph handle)
+{
+    xr_graph *graph = xr_handle_find(&context->handles, handle, XR_KIND_GRAPH);
+    return graph == context->capture ? NULL : graph;
+}
+
+xrun_status xrun_graph_close(xrun_context *context, xrun_graph handle)
+{
+    XR_ENTER(context);
+    xr_graph *graph = find(context, handle);
+    if (graph != NULL)
+        xr_graph_destroy(context, graph);
+    return XRUN_OK;
+}
+
+static xrun_status announce(const xrun_context *context, const xr_graph *graph)
+{
+    for (size_t i = 0; i < graph->pairs.count; i++) {
+        const xr_graph_pair *pair = &graph->pairs.items[i];
+        XR_TRY(xr_comm_outcome(pair->comm, xr_pairs_add(&pair->comm->channel, pair->peer,
+                                                        pair->kind == XR_SEND ? XR_SENDING : XR_RECEIVING,
+                                                        pair->dtype, pair->count, false)));
+    }
+    for (size_t i = 0; i < graph->comms.count; i++) {
+        const xr_graph_comm *summary = &graph->comms.items[i];
+        xr_signature signature = {.call = XR_CALL_REPLAY, .count = summary->calls, .detail = {summary->hash}};
+        if (summary->calls > 0)
+            XR_TRY(xr_comm_post_work(summary->comm, &signature));
+        summary->comm->busy = !context->backend->synchronous;
+        if (summary->comm->busy)
+            XR_TRY(xr_pairs_flush(&summary->comm->channel, false));
+    }
+    return XRUN_OK;
+}
+
+static xrun_status replay(xrun_context *context, const xr_graph *graph, void *stream)
+{
+    XR_TRY(announce(context, graph));
+    xrun_status status = context->backend->streams.graph_launch(context->backend, graph->native, stream);
+    return graph->comms.count == 0 ? status : xr_comm_outcome(graph->comms.items[0].comm, status);
+}
+
+xrun_status xrun_graph_launch(xrun_context *context, xrun_graph handle, xrun_stream stream_handle)
+{
+    XR_ENTER(context);
+    xr_graph *graph = find(context, handle);
+    if (graph == NULL)
+        return xr_closed("the graph, or a tensor, workspace, GEMM or communicator that it uses,");
+    XR_TRY(xr_require_no_capture(context, "launching a graph"));
+    XR_TRY(xr_require_no_group(context, "launching a graph"));
+    xr_stream *stream = NULL;
+    XR_TRY(xr_stream_find(context, stream_handle, &stream));
+    for (size_t i = 0; i < graph->comms.count; i++)
+        XR_TRY(xr_channel_begin_call(&graph->comms.items[i].comm->channel));
+    for (size_t i = 0; i < graph->buffers.count; i++)
+        XR_TRY(xr_buffer_order(context, graph->buffers.items[i], stream));
+    if (context->tracer == NULL)
+        return replay(context, graph, stream->native);
+    xr_traced_work work = {.replay = graph, .stream = stream->native};
+    xr_tracing_begin(context, &work);
+    xrun_status status = replay(context, graph, stream->native);
+    xr_tracing_end(context, &work, status);
+    return status;
+}

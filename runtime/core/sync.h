@@ -1,0 +1,20 @@
+/* Waiting for queued work, while watching the communicators that it may be stuck in. */
+#ifndef XR_CORE_SYNC_H
+#define XR_CORE_SYNC_H
+
+#include "base/status.h"
+
+struct xr_comm;
+
+/* These report a communicator's failure once, if this rank has work or calls that it affects. */
+xrun_status xr_await_all(xrun_context *context);
+xrun_status xr_await_stream(xrun_context *context, void *stream);
+xrun_status xr_await_event(xrun_context *context, void *event);
+
+/*
+ * For teardown: waits until all streams are idle, logging errors. After a failure it waits only briefly, and
+ * returns false if work is still running. `closing` is the communicator about to go, or NULL.
+ */
+bool xr_drain(xrun_context *context, const struct xr_comm *closing);
+
+#endif
