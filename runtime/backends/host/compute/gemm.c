@@ -46,9 +46,7 @@ int xr_host_gemm_config_names(const char *const **names)
 
 int xr_host_gemm_choose(const xr_gemm_op *op)
 {
-    if (op->m <= blocks[FEW_ROWS].rows)
-        return FEW_ROWS;
-    return op->m <= blocks[SOME_ROWS].rows ? SOME_ROWS : MANY_ROWS;
+    return op->m <= blocks[FEW_ROWS].rows ? FEW_ROWS : MANY_ROWS;
 }
 
 static gemm_plan make_plan(const xr_gemm_op *op)

@@ -17,6 +17,9 @@ typedef void xr_narrow_fn(void *destination, const float *source, xrun_dtype dty
 
 typedef void xr_random_fn(float *destination, uint64_t state, uint64_t first, size_t count);
 
+/* The largest xr_f32_magnitude. */
+typedef uint32_t xr_largest_fn(const float *values, size_t count);
+
 /* Between f32 and NVFP4 blocks with consecutive scales. Decoding leaves out the global scale. */
 typedef void xr_quantize_fn(uint8_t *codes, uint8_t *scales, const float *source, size_t blocks,
                             float global_scale);
@@ -25,6 +28,9 @@ typedef void xr_decode_fn(float *destination, const uint8_t *codes, const uint8_
 /* For integers, f32 and f64. `destination` may be `left` or `right`. An average is summed. */
 typedef void xr_combine_fn(void *destination, const void *left, const void *right, size_t count,
                            xrun_dtype dtype, xrun_reduction reduction);
+
+/* Turns such sums into averages. As in NCCL, an integer sum has wrapped by now, and rounds towards zero. */
+typedef void xr_divide_fn(void *sums, size_t count, xrun_dtype dtype, int divisor);
 
 /* Decoded rows of both operands, `pitch` floats apart. `depth` is a multiple of XR_DEPTH_MULTIPLE. */
 typedef struct {
@@ -43,9 +49,11 @@ typedef struct {
     xr_widen_fn *widen;
     xr_narrow_fn *narrow;
     xr_random_fn *random;
+    xr_largest_fn *largest;
     xr_quantize_fn *quantize;
     xr_decode_fn *decode;
     xr_combine_fn *combine;
+    xr_divide_fn *divide;
     xr_multiply_fn *multiply;
 } xr_isa;
 

@@ -92,14 +92,12 @@ static void transpose(const xr_transpose_op *op)
 static void find_largest(const xr_largest_op *op)
 {
     const xr_isa *isa = xr_isa_best();
-    _Alignas(64) float values[XR_CHUNK] = {0};
+    _Alignas(64) float values[XR_CHUNK];
     uint32_t largest = 0;
     for (uint64_t first = 0; first < op->source.count; first += XR_CHUNK) {
-        isa->widen(values, element_at(&op->source, first), op->source.dtype,
-                   xr_min(XR_CHUNK, op->source.count - first));
-        /* A fixed length vectorises; what a short chunk leaves in the array has been counted already. */
-        for (size_t i = 0; i < XR_CHUNK; i++)
-            largest = xr_u32_max(largest, xr_f32_magnitude(values[i]));
+        size_t count = xr_min(XR_CHUNK, op->source.count - first);
+        isa->widen(values, element_at(&op->source, first), op->source.dtype, count);
+        largest = xr_u32_max(largest, isa->largest(values, count));
     }
     *op->result = largest;
 }

@@ -17,34 +17,6 @@ static const void *source_at(const reduce_job *job, int source, uint64_t offset)
     return (const char *)job->sources[source] + offset;
 }
 
-#define DIVIDE(type)                                                                                         \
-    for (size_t i = 0; i < count; i++)                                                                       \
-        ((type *)sums)[i] /= (type)divisor;                                                                  \
-    break
-
-/* Turns sums into averages. As in NCCL, an integer sum has wrapped by now, and rounds towards zero. */
-static void divide(void *sums, size_t count, xrun_dtype dtype, int divisor)
-{
-    switch (dtype) {
-    case XRUN_I8:
-        DIVIDE(int8_t);
-    case XRUN_U8:
-        DIVIDE(uint8_t);
-    case XRUN_I32:
-        DIVIDE(int32_t);
-    case XRUN_U32:
-        DIVIDE(uint32_t);
-    case XRUN_I64:
-        DIVIDE(int64_t);
-    case XRUN_U64:
-        DIVIDE(uint64_t);
-    case XRUN_F64:
-        DIVIDE(double);
-    default:
-        DIVIDE(float);
-    }
-}
-
 /* Only the last step writes the destination, which may be a source; two sources take a single pass. */
 static void reduce_directly(const reduce_job *job, uint64_t offset, size_t count)
 {
@@ -56,7 +28,7 @@ static void reduce_directly(const reduce_job *job, uint64_t offset, size_t count
         left = result;
     }
     if (job->reduction == XRUN_AVG)
-        divide(job->destination + offset, count, job->dtype, job->source_count);
+        job->isa->divide(job->destination + offset, count, job->dtype, job->source_count);
 }
 
 static void reduce_through_f32(const reduce_job *job, uint64_t offset, size_t count)
@@ -69,7 +41,7 @@ static void reduce_through_f32(const reduce_job *job, uint64_t offset, size_t co
         job->isa->combine(partial, partial, next, count, XRUN_F32, job->reduction);
     }
     if (job->reduction == XRUN_AVG)
-        divide(partial, count, XRUN_F32, job->source_count);
+        job->isa->divide(partial, count, XRUN_F32, job->source_count);
     job->isa->narrow(job->destination + offset, partial, job->dtype, count);
 }
 

@@ -1,4 +1,4 @@
-/* One step of a reduction, for the types that a CPU computes in. */
+/* The steps of a reduction, for the types that a CPU computes in. */
 #include "backends/host/compute/vector/loops.h"
 
 #include <math.h>
@@ -47,4 +47,31 @@ void XR_OF_ISA(combine)(void *destination, const void *left, const void *right, 
         [XRUN_F32] = combine_f32, [XRUN_F64] = combine_f64,
     };
     loops[dtype](destination, left, right, count, reduction);
+}
+
+#define DIVIDE(type)                                                                                         \
+    for (size_t i = 0; i < count; i++)                                                                       \
+        ((type *)sums)[i] /= (type)divisor;                                                                  \
+    break
+
+void XR_OF_ISA(divide)(void *sums, size_t count, xrun_dtype dtype, int divisor)
+{
+    switch (dtype) {
+    case XRUN_I8:
+        DIVIDE(int8_t);
+    case XRUN_U8:
+        DIVIDE(uint8_t);
+    case XRUN_I32:
+        DIVIDE(int32_t);
+    case XRUN_U32:
+        DIVIDE(uint32_t);
+    case XRUN_I64:
+        DIVIDE(int64_t);
+    case XRUN_U64:
+        DIVIDE(uint64_t);
+    case XRUN_F64:
+        DIVIDE(double);
+    default:
+        DIVIDE(float);
+    }
 }

@@ -78,6 +78,14 @@ void XR_OF_ISA(random)(float *destination, uint64_t state, uint64_t first, size_
         destination[i] = xr_random_f32(state, first + i);
 }
 
+uint32_t XR_OF_ISA(largest)(const float *values, size_t count)
+{
+    uint32_t largest = 0;
+    for (size_t i = 0; i < count; i++)
+        largest = xr_u32_max(largest, xr_f32_magnitude(values[i]));
+    return largest;
+}
+
 void XR_OF_ISA(quantize)(uint8_t *restrict codes, uint8_t *restrict scales, const float *restrict source,
                          size_t blocks, float global_scale)
 {

@@ -11,9 +11,11 @@
 xr_widen_fn XR_OF_ISA(widen);
 xr_narrow_fn XR_OF_ISA(narrow);
 xr_random_fn XR_OF_ISA(random);
+xr_largest_fn XR_OF_ISA(largest);
 xr_quantize_fn XR_OF_ISA(quantize);
 xr_decode_fn XR_OF_ISA(decode);
 xr_combine_fn XR_OF_ISA(combine);
+xr_divide_fn XR_OF_ISA(divide);
 xr_multiply_fn XR_OF_ISA(multiply);
 
 #endif

@@ -8,8 +8,10 @@ const xr_isa XR_OF_ISA(isa) = {
     .widen = XR_OF_ISA(widen),
     .narrow = XR_OF_ISA(narrow),
     .random = XR_OF_ISA(random),
+    .largest = XR_OF_ISA(largest),
     .quantize = XR_OF_ISA(quantize),
     .decode = XR_OF_ISA(decode),
     .combine = XR_OF_ISA(combine),
+    .divide = XR_OF_ISA(divide),
     .multiply = XR_OF_ISA(multiply),
 };
