@@ -1,0 +1,203 @@
+local t = require "tests.spec.support.helpers"
+local xr = require "xrun"
+
+local it = t.scoped(it)
+local nvfp4 = xr.nvfp4
+
+local E2M1 = { [0] = 0, 0.5, 1, 1.5, 2, 3, 4, 6 }
+
+local function code_value(code)
+  return code < 8 and E2M1[code] or -E2M1[code - 8]
+end
+
+local function scale_value(byte)
+  return byte < 8 and byte * 2 ^ -9 or (1 + byte % 8 / 8) * 2 ^ (math.floor(byte / 8) - 7)
+end
+
+local function swizzled_offset(row, block, blocks)
+  local tile = math.floor(row / 128) * math.ceil(blocks / 4) + math.floor(block / 4)
+  return tile * 512 + row % 32 * 16 + math.floor(row % 128 / 32) * 4 + block % 4
+end
+
+local function bytes_of(tensor)
+  return tensor:view(0, tensor.count, "u8"):totable()
+end
+
+local function assert_identical(expected, actual)
+  assert.same({ expected.shape, expected.layout }, { actual.shape, actual.layout })
+  assert.is_true(expected.codes:tobytes() == actual.codes:tobytes(), "the codes differ")
+  assert.is_true(expected.scales:tobytes() == actual.scales:tobytes(), "the scales differ")
+end
+
+-- Row r has the scale byte r, and all 16 codes in order.
+local function every_pair(global_scale)
+  local codes = t.list(127 * 8, function(i)
+    return i % 8 * 0x22 + 0x10
+  end)
+  local scales = t.list(127, function(i)
+    return i
+  end)
+  return nvfp4.wrap {
+    codes = xr.tensor("u8", { 127, 8 }):set(codes),
+    scales = xr.tensor("u8", 127):set(scales),
+    global_scale = global_scale,
+  }
+end
+
+describe("NVFP4 decoding", function()
+  it("is exact for every code and scale, in 16 bits too", function()
+    local expected = t.list(127 * 16, function(i)
+      return code_value(i % 16) * scale_value(math.floor(i / 16)) / 4
+    end)
+    for _, matrix in ipairs { every_pair(0.25), every_pair(0.25):to "swizzled" } do
+      for _, dtype in ipairs { "f16", "bf16", "f32", "f64" } do
+        t.holds(matrix:dequantize(dtype), expected, dtype)
+      end
+    end
+  end)
+
+  it("applies any global scale with one rounding in f32", function()
+    local matrix = every_pair(0.1)
+    assert.equal(xr.tensor("f32", 1):fill(0.1):totable()[1], matrix.global_scale)
+    local exact = matrix:dequantize "f64"
+    assert.equal(-6 * 448 * matrix.global_scale, exact:totable()[exact.count])
+    assert.equal(0, matrix:dequantize():compare(exact:to "f32").wrong)
+  end)
+end)
+
+describe("NVFP4 quantising", function()
+  it("describes its result", function()
+    local source = xr.tensor("bf16", { 2, 3, 64 }):random(1)
+    source:view(100, 1):fill(-42)
+    local q = nvfp4.quantize(source)
+    assert.same({ { 2, 3, 64 }, "linear", 42 / 2688 }, { q.shape, q.layout, q.global_scale })
+    assert.same({ "u8", { 2, 3, 32 }, "e4m3", { 2, 3, 4 } }, { q.codes.dtype, q.codes.shape, q.scales.dtype, q.scales.shape })
+    assert.equal(-42, q:dequantize():totable()[101])
+    assert.equal("nvfp4[2, 3, 64] (linear scales, global scale 0.015625)", tostring(q))
+  end)
+
+  it("sends ties to the even code", function()
+    local ties = { 0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5, 6, -0.26, -0.74, -1.26, -1.74, -2.51, -3.49, -5.01, 0 }
+    local q = nvfp4.quantize(xr.tensor("f32", 16):set(ties), { global_scale = 1 })
+    t.holds(q:dequantize(), { 0, 1, 1, 2, 2, 4, 4, 6, -0.5, -0.5, -1.5, -1.5, -3, -3, -6, 0 })
+  end)
+
+  it("picks the nearest scale and codes, from any dtype and alignment", function()
+    for _, dtype in ipairs { "f16", "bf16", "f32", "f64", "e4m3" } do
+      local source = xr.tensor(dtype, 3 * 1072 + 1):random(2):view(1, { 3, 1072 })
+      local q = nvfp4.quantize(source, { global_scale = 2 ^ -6 })
+      local values, decoded, scales = source:totable(), q:dequantize():totable(), bytes_of(q.scales)
+      for block, scale in ipairs(scales) do
+        local largest, step, worst = 0, scale_value(scale) * 2 ^ -6, 0
+        for i = block * 16 - 15, block * 16 do
+          largest = math.max(largest, math.abs(values[i]))
+          for code = 0, 15 do
+            worst = math.max(worst, math.abs(decoded[i] - values[i]) - math.abs(code_value(code) * step - values[i]))
+          end
+        end
+        local wanted = largest / 6 * 2 ^ 6
+        local miss = math.abs(scale_value(scale) - wanted)
+        local best = math.min(math.abs(scale_value(scale - 1) - wanted), math.abs(scale_value(scale + 1) - wanted))
+        assert.is_true(worst < 1e-6 and miss < best + 1e-5, ("%s, block %d"):format(dtype, block - 1))
+      end
+    end
+  end)
+
+  it("keeps zeros, saturates, and does not hide a NaN", function()
+    local source = xr.tensor("f32", { 3, 16 })
+    assert.equal(1, nvfp4.quantize(source).global_scale)
+    source:view(16, 16):fill(1e9)
+    source:view(40, 1):fill(0 / 0)
+    t.raises("argument", "holds a NaN", nvfp4.quantize, source)
+    local decoded = nvfp4.quantize(source, { global_scale = 1 }):dequantize():totable()
+    assert.same({ 0, 2688, true }, { decoded[1], decoded[17], decoded[41] ~= decoded[41] })
+  end)
+
+  for _, rows in ipairs { 1, 32, 33, 129 } do
+    it(("swizzles the scales of %d rows and zeroes their padding"):format(rows), function()
+      local source, blocks = xr.tensor("bf16", { rows, 80 }):random(rows), 5
+      local linear = nvfp4.quantize(source)
+      local out = nvfp4.new(source.shape, { layout = "swizzled", global_scale = linear.global_scale })
+      out.scales:fill(0 / 0)
+      assert.equal(out, nvfp4.quantize(source, { out = out }))
+
+      local expected = t.repeated(math.ceil(rows / 128) * 128 * 8, 0)
+      for i, scale in ipairs(bytes_of(linear.scales)) do
+        expected[swizzled_offset(math.floor((i - 1) / blocks), (i - 1) % blocks, blocks) + 1] = scale
+      end
+      t.holds(out.scales:view(0, #expected, "u8"), expected)
+      assert_identical(out, linear:to "swizzled")
+      assert_identical(linear, out:to "linear")
+    end)
+  end
+
+  it("runs in a graph, on another stream, with a known global scale", function()
+    local source, result, stream = xr.tensor("bf16", { 4, 64 }), xr.tensor("f32", { 4, 64 }), xr.stream()
+    local out = nvfp4.new(source.shape)
+    local graph = xr.graph(function()
+      t.raises("argument", "captur", nvfp4.quantize, source)
+      nvfp4.quantize(source, { out = out, global_scale = 0.5, stream = stream })
+      out:dequantize(nil, { out = result, stream = stream })
+    end)
+    for _, value in ipairs { 3, -12 } do
+      source:fill(value)
+      graph:launch()
+      t.holds(result, value)
+    end
+  end)
+
+  it("refuses what it cannot hold, and leaks nothing", function()
+    local source, integers = xr.tensor("f32", { 2, 32 }), xr.tensor("i32", 16)
+    local out = nvfp4.new({ 1, 32 }, { global_scale = 2 })
+    local before = t.allocated_bytes()
+    t.raises("argument", "multiple of 16", nvfp4.quantize, source:view(0, { 8, 8 }))
+    t.raises("argument", "floating-point", nvfp4.quantize, integers, { global_scale = 1 })
+    t.raises("argument", "positive", nvfp4.quantize, source, { global_scale = 0 })
+    t.raises("argument", 'did you mean "swizzled"', nvfp4.quantize, source, { layout = "swizzle" })
+    t.raises("argument", 'no option "scale"', nvfp4.quantize, source, { scale = 1 })
+    t.raises("argument", "is 1 x 32", nvfp4.quantize, source, { out = out, global_scale = 3 })
+    t.raises("argument", "floating-point", out.dequantize, out, "u8")
+    assert.same({ 2, before }, { out.global_scale, t.allocated_bytes() })
+  end)
+end)
+
+describe("an NVFP4 matrix", function()
+  it("shards along K in either layout", function()
+    local source = xr.tensor("f16", { 130, 144 }):random(3)
+    for _, layout in ipairs { "linear", "swizzled" } do
+      local whole = nvfp4.quantize(source, { layout = layout })
+      for rank = 0, 2 do
+        local shard = whole:shard(rank, 3)
+        assert.equal(whole.global_scale, shard.global_scale)
+        assert_identical(nvfp4.quantize(source:shard(rank, 3), { layout = layout, global_scale = whole.global_scale }), shard)
+      end
+      t.raises("argument", "multiple of 16", whole.shard, whole, 0, 2)
+      t.raises("argument", "the rank", whole.shard, whole, 3, 3)
+    end
+  end)
+
+  it("wraps tensors that fit, and leaves them open", function()
+    local codes, scales = xr.tensor("u8", 32):fill(0x72), xr.tensor("e4m3", 4):fill(2)
+    local wrapped = nvfp4.wrap { codes = codes, scales = scales, shape = { 2, 32 } }
+    assert.same({ 2, 12 }, wrapped:dequantize():view(62, 2):totable())
+    t.raises("argument", "512 swizzled scales, not 4", nvfp4.wrap, { codes = codes, scales = scales, layout = "swizzled" })
+    t.raises("argument", "16 bytes of codes, not 32", nvfp4.wrap, { codes = codes, scales = scales, shape = 32 })
+    t.raises("argument", "codes must be u8", nvfp4.wrap, { codes = scales, scales = scales })
+    t.raises("argument", "scales must be a tensor", nvfp4.wrap, { codes = codes })
+    wrapped:close()
+    t.raises("closed", "NVFP4 matrix", wrapped.dequantize, wrapped)
+    t.holds(codes, 0x72)
+  end)
+
+  it("is freed by close and by a scope", function()
+    local source = xr.tensor("f32", { 64, 64 }):random(4)
+    local before = t.allocated_bytes()
+    local closed, scoped = nvfp4.quantize(source), xr.scope(nvfp4.quantize, source)
+    closed:close()
+    closed:close()
+    assert.equal(before, t.allocated_bytes())
+    t.raises("closed", "closed", closed.codes.totable, closed.codes)
+    t.raises("closed", "closed", scoped.shard, scoped, 0, 1)
+    assert.equal("nvfp4[64, 64] (closed)", tostring(scoped))
+  end)
+end)
