@@ -5,28 +5,29 @@
 
 #define NEVER_NAN(value) false
 
-#define FOR_EACH_PAIR(type, expression)                                                                      \
-    _Pragma("omp simd") for (size_t i = 0; i < count; i++)                                                   \
-    {                                                                                                        \
-        type a = ((const type *)left)[i];                                                                    \
-        type b = ((const type *)right)[i];                                                                   \
-        ((type *)destination)[i] = (type)(expression);                                                       \
-    }
+#define RETURN_AFTER_LOOP(type, expression)                                                                  \
+    do {                                                                                                     \
+        _Pragma("omp simd") for (size_t i = 0; i < count; i++)                                               \
+        {                                                                                                    \
+            type a = ((const type *)left)[i];                                                                \
+            type b = ((const type *)right)[i];                                                               \
+            ((type *)destination)[i] = (type)(expression);                                                   \
+        }                                                                                                    \
+        return;                                                                                              \
+    } while (0)
 
 /* As in NCCL, integers wrap, which takes an unsigned type, and a minimum or maximum passes over NaNs. */
 #define DEFINE_COMBINE(name, type, wrapping, is_nan)                                                         \
     static void name(void *destination, const void *left, const void *right, size_t count,                   \
                      xrun_reduction reduction)                                                               \
     {                                                                                                        \
-        if (reduction == XRUN_MIN) {                                                                         \
-            FOR_EACH_PAIR(type, (b < a) | is_nan(a) ? b : a)                                                 \
-        } else if (reduction == XRUN_MAX) {                                                                  \
-            FOR_EACH_PAIR(type, (b > a) | is_nan(a) ? b : a)                                                 \
-        } else if (reduction == XRUN_PROD) {                                                                 \
-            FOR_EACH_PAIR(wrapping, (a) * (b))                                                               \
-        } else {                                                                                             \
-            FOR_EACH_PAIR(wrapping, a + b)                                                                   \
-        }                                                                                                    \
+        if (reduction == XRUN_MIN)                                                                           \
+            RETURN_AFTER_LOOP(type, (b < a) | is_nan(a) ? b : a);                                            \
+        if (reduction == XRUN_MAX)                                                                           \
+            RETURN_AFTER_LOOP(type, (b > a) | is_nan(a) ? b : a);                                            \
+        if (reduction == XRUN_PROD)                                                                          \
+            RETURN_AFTER_LOOP(wrapping, (a) * (b));                                                          \
+        RETURN_AFTER_LOOP(wrapping, a + b);                                                                  \
     }
 
 DEFINE_COMBINE(combine_i8, int8_t, uint8_t, NEVER_NAN)
