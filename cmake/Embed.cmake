@@ -14,8 +14,17 @@ function(xrun_embed_lua output)
     DEPENDS ${generator} ${umbrella} ${headers}
     VERBATIM)
 
-  set(files ${XRUN_DECLARATIONS})
-  set(modules xrun/declarations.lua=${XRUN_DECLARATIONS})
+  # The prompt's help() answers from the manual.
+  set(manual ${CMAKE_CURRENT_BINARY_DIR}/manual.lua)
+  file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
+  add_custom_command(
+    OUTPUT ${manual}
+    COMMAND ${LUAJIT_PROGRAM} ${generator} manual ${manual} ${pages}
+    DEPENDS ${generator} ${pages}
+    VERBATIM)
+
+  set(files ${XRUN_DECLARATIONS} ${manual})
+  set(modules xrun/declarations.lua=${XRUN_DECLARATIONS} xrun/cli/repl/manual.lua=${manual})
   file(GLOB_RECURSE own CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/lua ${PROJECT_SOURCE_DIR}/lua/xrun/*.lua)
   foreach(name ${own})
     list(APPEND files ${PROJECT_SOURCE_DIR}/lua/${name})

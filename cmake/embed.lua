@@ -1,5 +1,6 @@
 -- Build step behind Embed.cmake.
 --   luajit embed.lua declarations OUT.lua xrun.h
+--   luajit embed.lua manual OUT.lua PAGE.md...
 --   luajit embed.lua modules OUT.c NAME.lua=PATH...
 
 ---@param path string
@@ -19,6 +20,16 @@ local function declarations(umbrella)
     parts[#parts + 1] = read(umbrella:match("^(.*/)") .. header):gsub("/%*.-%*/", "")
   end
   return "-- Generated from xrun.h.\nreturn [==[\n" .. table.concat(parts, "\n") .. "]==]\n"
+end
+
+---@param ... string Markdown files
+---@return string
+local function manual(...)
+  local pages = {}
+  for index, path in ipairs { ... } do
+    pages[index] = ("{ name = %q, text = %q },\n"):format(path:match("[^/]*$"), read(path))
+  end
+  return "return {\n" .. table.concat(pages) .. "}\n"
 end
 
 ---@param bytes string
@@ -45,7 +56,7 @@ local function modules(...)
     .. ("const xr_embedded_module xr_embedded_modules[] = {\n%s{0}};\n"):format(table.concat(entries))
 end
 
-local generate = ({ declarations = declarations, modules = modules })[arg[1]]
+local generate = ({ declarations = declarations, manual = manual, modules = modules })[arg[1]]
 local text = generate(unpack(arg, 3))
 local output = assert(io.open(arg[2], "wb"))
 assert(output:write(text))

@@ -1,12 +1,13 @@
 /* Starts LuaJIT with the embedded modules and hands the command line to xrun.cli.main. */
 #include "embedded.h"
+#include "host.h"
+#include "output.h"
+#include "process.h"
 
 #include <lauxlib.h>
-#include <limits.h>
 #include <lualib.h>
 #include <stdio.h>
 #include <unistd.h>
-#include <xrun/xrun.h>
 
 static int load_embedded(lua_State *L)
 {
@@ -15,26 +16,6 @@ static int load_embedded(lua_State *L)
         return lua_error(L);
     lua_pushstring(L, module->name);
     lua_call(L, 1, 1);
-    return 1;
-}
-
-static int host_context(lua_State *L)
-{
-    lua_pushnil(L);
-    return 1;
-}
-
-static int open_host(lua_State *L)
-{
-    char path[PATH_MAX];
-    ssize_t length = readlink("/proc/self/exe", path, sizeof path);
-    lua_newtable(L);
-    lua_pushlstring(L, path, length > 0 ? (size_t)length : 0);
-    lua_setfield(L, -2, "executable");
-    lua_pushstring(L, xrun_version());
-    lua_setfield(L, -2, "version");
-    lua_pushcfunction(L, host_context);
-    lua_setfield(L, -2, "context");
     return 1;
 }
 
@@ -47,7 +28,7 @@ static void preload_modules(lua_State *L)
         lua_pushcclosure(L, load_embedded, 1);
         lua_setfield(L, -2, xr_embedded_modules[i].name);
     }
-    lua_pushcfunction(L, open_host);
+    lua_pushcfunction(L, xr_host_open);
     lua_setfield(L, -2, "xrun.host");
     lua_pop(L, 2);
 }
@@ -69,10 +50,19 @@ static int run(lua_State *L)
     return 0;
 }
 
+/* Until the launcher or a watchdog takes over, there is nothing to clean up. */
+static void exit_on_signal(int number)
+{
+    _exit(XR_SIGNAL_STATUS(number));
+}
+
 /* xrun.cli.main ends the process itself, so coming back here means that it failed. */
 int main(int argc, char **argv)
 {
     (void)argc;
+    xr_handle_ending_signals(exit_on_signal, 0);
+    xr_handle_signal(SIGCHLD, SIG_DFL, 0);
+    xr_output_install();
     lua_State *L = luaL_newstate();
     const char *reason = L && lua_cpcall(L, run, argv) != 0 ? lua_tostring(L, -1) : NULL;
     fprintf(stderr, "xrun: %s\n", reason ? reason : "cannot start Lua");

@@ -1,44 +1,102 @@
--- The program's entry point: reads the command line and runs a subcommand or a script.
+-- The program's entry point: reads the command line, starts the ranks, and runs a subcommand or a script.
 local catalog = require "xrun.cli.catalog"
-local host = require "xrun.host"
+local ending = require "xrun.cli.ending"
+local host = require "xrun.cli.host"
+local script = require "xrun.cli.script"
 
-local exit = os.exit
+local HOST_RANKS = 2
 
-local function finish(status)
-  local context = package.loaded["xrun.context"]
-  if type(context) == "table" then
-    context.shutdown()
+--- Settles the backend, and forks. Returns in each rank.
+---@param count integer?
+local function start_ranks(count)
+  local options, gpus = host.options, 0
+  if options.backend ~= "host" then
+    local found, problem = host.count_gpus(options.backend == "cuda")
+    if not found then
+      error(("%s\nTo run on the CPU instead, use --backend host."):format(problem), 0)
+    end
+    gpus = found
+    options.backend = gpus > 0 and "cuda" or "host"
   end
-  exit(status)
+  count = count or gpus > 0 and gpus or HOST_RANKS
+  for rank in (options.inject or ""):gmatch("rank=(%d+)") do
+    if tonumber(rank) >= count then
+      io.stderr:write(("xrun: --inject names rank %s, but the ranks are 0 to %d\n"):format(rank, count - 1))
+      os.exit(2)
+    end
+  end
+  host.start(count)
 end
 
+---@param name string
+---@param command xrun.cli.Command
+---@param args string[]
+local function run_command(name, command, args)
+  local count = command.ranks and command.ranks(args)
+  if command.on_ranks then
+    start_ranks(count or host.options.ranks)
+  else
+    host.start(nil)
+  end
+  ending.run(function()
+    return command.main(args)
+  end, name)
+end
+
+---@param chunks function[]
+---@param args string[]
+local function run_chunks(chunks, args)
+  local function run_all()
+    for _, chunk in ipairs(chunks) do
+      chunk(unpack(args))
+    end
+  end
+  start_ranks(host.options.ranks)
+  if host.options.interactive or not chunks[1] then
+    ending.run(function()
+      return require("xrun.cli.repl").run(chunks[1] and run_all)
+    end)
+  else
+    ending.run(run_all)
+  end
+end
+
+--- Sets `arg` as the stock interpreter does: the script at 0, and what came before it below.
 ---@param argv string[]
-return function(argv)
+---@param first integer the index of the first argument
+---@return string[] args
+local function set_arguments(argv, first)
+  local all, args = {}, {}
+  for index = 0, #argv do
+    all[index - first + 1] = argv[index]
+    args[#args + 1] = index >= first and argv[index] or nil
+  end
+  rawset(_G, "arg", all)
+  return args
+end
+
+---@param argv string[] with the program at 0
+local function main(argv)
   local options, rest = require("xrun.cli.options").parse(argv)
   host.options = options
-  os.exit = finish -- luacheck: ignore 122
-  local command = not options.eval[1] and argv[rest] and catalog.find(argv[rest])
-  local first = options.eval[1] and rest or rest + 1
-  local args = { unpack(argv, first) }
-  _G.arg = { [0] = argv[first - 1], unpack(args) }
-  local ok, result = xpcall(function()
-    if command then
-      if command.ranks then
-        command.ranks(args)
-      end
-      return command.main(args)
-    end
-    for _, chunk in ipairs(options.eval) do
-      assert(loadstring(chunk, "=(command line)"))(unpack(args))
-    end
-    if not options.eval[1] then
-      assert(loadfile(argv[rest] ~= "-" and argv[rest] or nil))(unpack(args))
-    end
-  end, function(failure)
-    return debug.traceback(tostring(failure), 2)
-  end)
-  if not ok then
-    io.stderr:write("xrun: ", result, "\n")
+  local target = not options.eval[1] and argv[rest] or nil
+  local args = set_arguments(argv, target and rest + 1 or rest)
+  local command = target and catalog.find(target)
+  if target and command then
+    return run_command(target, command, args)
   end
-  finish(ok and (result or 0) or 1)
+  local chunks = { target and script.load(target) }
+  for index, text in ipairs(options.eval) do
+    chunks[index] = script.from_text(text)
+  end
+  run_chunks(chunks, args)
+end
+
+--- Only what fails before the ranks start comes back here.
+---@param argv string[]
+return function(argv)
+  local failure = select(2, pcall(main, argv)) --[[@as xrun.Error]]
+  local kind = ending.kind_of(failure)
+  io.stderr:write("xrun: ", kind and failure.message or ending.describe(failure), "\n")
+  os.exit((kind == "argument" or kind == "file") and 2 or 1)
 end

@@ -1,6 +1,6 @@
 -- The options that come before the script or subcommand.
 local catalog = require "xrun.cli.catalog"
-local host = require "xrun.host"
+local host = require "xrun.cli.host"
 local new_parser = require "xrun.cli.parser"
 
 ---@class xrun.cli.Options
@@ -78,13 +78,19 @@ local function build_parser()
     return parser:option(names, description):argname(value)
   end
 
-  option("-n --ranks", "N", "Number of ranks. Default: one per GPU, or 2 on the host backend."):convert(to_ranks)
+  option("-n --ranks", "N", "Number of ranks. Default: one per GPU, or 2 on the host backend."):convert(
+    to_ranks
+  )
   option("-e --eval", "CHUNK", "Run CHUNK instead of a script. May be repeated."):count("*")
   parser:flag("-i --interactive", "Open the prompt after the script.")
   option("--backend", "NAME", "auto, cuda or host. Default: XRUN_BACKEND, or auto.")
-  option("--timeout", "SECONDS", "Longest wait for another rank; 0 is no limit. Default: 60."):convert(to_seconds)
-  option("--bind", "MODE", "auto puts each rank near its GPU; none leaves it alone. Default: auto.")
-    :choices { "auto", "none" }
+  option("--timeout", "SECONDS", "Longest wait for another rank; 0 is no limit. Default: 60."):convert(
+    to_seconds
+  )
+  option("--bind", "MODE", "auto puts each rank near its GPU; none leaves it alone. Default: auto."):choices {
+    "auto",
+    "none",
+  }
   option("--nccl", "PATH", "The NCCL library to load. Default: XRUN_NCCL, or the system's.")
   option("--trace", "FILE", "Record every rank's calls in FILE.")
   option("--inject", "FAULT", "Fail a step: POINT:rank=R[:nth=N]. May be repeated."):count("*")
@@ -116,6 +122,17 @@ local function leading_options(argv, valued)
   return words, index
 end
 
+---@param parser table
+---@param list string[]
+---@return any faults as one checked string
+local function join_faults(parser, list)
+  local faults = table.concat(list, ",")
+  if require("xrun.native").xrun_inject(nil, faults) ~= 0 then
+    parser:error("--inject: " .. require("xrun.errors").last().message)
+  end
+  return faults
+end
+
 local options = {}
 
 --- Exits with status 2 on bad usage.
@@ -133,7 +150,7 @@ function options.parse(argv)
     parser:error(("%s must be auto, cuda or host, not '%s'"):format(source, parsed.backend))
   end
   parsed.bind = parsed.bind or "auto"
-  parsed.inject = parsed.inject[1] and table.concat(parsed.inject, ",")
+  parsed.inject = parsed.inject[1] and join_faults(parser, parsed.inject)
   return parsed, rest
 end
 

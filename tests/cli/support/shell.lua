@@ -83,15 +83,88 @@ function shell.run(argv, options)
   return result
 end
 
--- The backend is host unless the arguments or `env` say otherwise.
-function shell.xrun(args, options)
-  options = setmetatable({}, { __index = options })
+local function on_host(options)
   local env = { XRUN_BACKEND = "host" }
-  for name, value in pairs(options.env or {}) do
+  for name, value in pairs(options and options.env or {}) do
     env[name] = value
   end
-  options.env = env
-  return shell.run({ shell.executable, unpack(args) }, options)
+  return setmetatable({ env = env }, { __index = options })
+end
+
+-- The backend is host unless the arguments or `env` say otherwise.
+function shell.xrun(args, options)
+  return shell.run({ shell.executable, unpack(args) }, on_host(options))
+end
+
+-- Returns what `condition` gives once that is true. `what` may be a function, for details of the failure.
+function shell.wait_for(what, condition, seconds)
+  local system = require "system"
+  local deadline = system.monotime() + (seconds or 30)
+  repeat
+    local value = condition()
+    if value then
+      return value
+    end
+    system.sleep(0.01)
+  until system.monotime() > deadline
+  error("gave up waiting for " .. (type(what) == "function" and what() or what), 2)
+end
+
+function shell.is_running(pid)
+  local file = io.open(("/proc/%d/stat"):format(pid))
+  local state = file and (file:read("*a") or ""):match("%) (%a)")
+  if file then
+    file:close()
+  end
+  return state ~= nil and state ~= "Z" and state ~= "X"
+end
+
+-- A negative pid names a process group.
+function shell.kill(signal, pid)
+  os.execute(("kill -s %s -- %d"):format(signal, pid))
+end
+
+local Job = {}
+Job.__index = Job
+
+-- Starts xrun in the background, as the leader of a new process group. `job.pid` is the launcher's.
+function shell.start(args, options)
+  local folder = shell.tempdir()
+  local command = command_line({ "setsid", shell.executable, unpack(args) }, on_host(options), folder)
+  local script = "((%s) & echo $! >%s/pid; wait $!; echo $? >%s/status) >/dev/null 2>&1 &"
+  os.execute(script:format(command, shell.quote(folder), shell.quote(folder)))
+  local job = setmetatable({ folder = folder }, Job)
+  job.pid = tonumber(job:await("pid", "^(%d+)\n"))
+  return job
+end
+
+function Job:read(name)
+  local path = self.folder .. "/" .. name
+  return shell.exists(path) and shell.read(path) or ""
+end
+
+-- Waits until "stdout" or "stderr" matches a pattern, and returns the match.
+function Job:await(name, pattern)
+  local function describe()
+    shell.kill("KILL", -(self.pid or error("xrun did not start")))
+    return ("'%s' in %s. Output:\n%s%s"):format(pattern, name, self:read("stdout"), self:read("stderr"))
+  end
+  return shell.wait_for(describe, function()
+    return self:read(name):match(pattern)
+  end)
+end
+
+-- Waits for the launcher to end, and returns what shell.run does.
+function Job:wait()
+  local status = tonumber(self:await("status", "^(%d+)\n"))
+  local result = { status = status, stdout = self:read("stdout"), stderr = self:read("stderr") }
+  shell.remove(self.folder)
+  return result
+end
+
+-- How often a plain string occurs.
+function shell.count(text, part)
+  return select(2, text:gsub(part:gsub("%p", "%%%0"), ""))
 end
 
 return shell

@@ -1,0 +1,124 @@
+-- How a rank ends: one way out for a return, an error, os.exit and a signal.
+local host = require "xrun.cli.host"
+
+local ending = {}
+
+-- These follow from something that happened elsewhere, and that is what the job's message should name.
+local CONSEQUENCES = { peer = true, interrupted = true }
+
+-- From a subcommand, these mean that the user's input was bad, and a traceback would not help.
+local BAD_INPUT = { argument = true, file = true }
+
+local function raise_interrupted()
+  require("xrun.errors").raise("interrupted", "stopped by a signal")
+end
+
+---@param thrown any
+---@return string? kind nil unless it is one of xrun's errors
+function ending.kind_of(thrown)
+  local errors = package.loaded["xrun.errors"]
+  return type(errors) == "table" and errors.is_error(thrown) and thrown.kind or nil
+end
+
+---@param thrown any
+---@return string
+function ending.describe(thrown)
+  local class = debug.getmetatable(thrown)
+  local has_text = type(thrown) == "string" or class and class.__tostring
+  local printable, text = pcall(has_text and tostring or require "xrun.cli.inspect", thrown)
+  return printable and type(text) == "string" and text or "an error that cannot be printed"
+end
+
+--- The traceback without the frames that raised the error, and without those that started the script.
+---@param outcome xrun.cli.Outcome
+---@return string[] frames
+function ending.frames(outcome)
+  local errors = package.loaded["xrun.errors"]
+  local traceback = type(errors) == "table" and errors.traceback(outcome.value) or outcome.traceback or ""
+  local frames, last_of_script = {}, nil
+  for frame in traceback:gmatch("\n\t([^\n]*)") do
+    if not (frame:match("^xrun/errors%.lua:") or frame == "[C]: in function 'error'") then
+      frames[#frames + 1] = frame
+      last_of_script = (frame:match("^xrun/") or frame:match("^%[")) and last_of_script or #frames
+    end
+  end
+  return { unpack(frames, 1, last_of_script or #frames) }
+end
+
+---@param status integer
+local function tear_down(status)
+  local context = package.loaded["xrun.context"]
+  if type(context) == "table" then
+    local closed, failure = pcall(context.shutdown)
+    if not closed then
+      io.stderr:write(("xrun: rank %d: teardown failed: %s\n"):format(host.rank, ending.describe(failure)))
+    end
+  end
+  host.exit(status)
+end
+
+--- Ends this rank. A failure releases the ranks that wait for it before the clean-ups run.
+---@param status integer
+---@param message string?
+---@param consequence boolean?
+function ending.exit(status, message, consequence)
+  host.leave_script()
+  if status ~= 0 then
+    host.fail(status, message, consequence)
+    if not host.stopping() then
+      host.release_peers()
+    end
+  end
+  tear_down(status)
+end
+
+--- Ends this rank with an uncaught error.
+---@param outcome xrun.cli.Outcome
+---@param command string? the subcommand that was running
+function ending.crash(outcome, command)
+  local kind = ending.kind_of(outcome.value)
+  if command and BAD_INPUT[kind] then
+    ending.exit(2, ("%s: %s"):format(command, outcome.value.message))
+  end
+  local message = ("rank %d: %s"):format(host.rank, ending.describe(outcome.value))
+  local frames = command and kind and {} or ending.frames(outcome)
+  if frames[1] then
+    message = message .. "\nstack traceback:\n\t" .. table.concat(frames, "\n\t")
+  end
+  ending.exit(1, message, CONSEQUENCES[kind] or host.stopping())
+end
+
+--- Calls `fn` so that a signal can stop it.
+---@param fn function
+---@return xrun.cli.Outcome
+function ending.protect(fn)
+  return host.protect(fn, raise_interrupted)
+end
+
+---@param code any
+local function exit_from_script(code)
+  local status = code == false and 1 or (code == nil or code == true) and 0 or tonumber(code)
+  if not status or status % 1 ~= 0 then
+    error("bad argument #1 to 'exit' (integer or boolean expected)", 2)
+  end
+  -- The system keeps eight bits, and 256 failures must not read as success.
+  ending.exit(status ~= 0 and status % 256 == 0 and 1 or status % 256)
+end
+
+--- Runs a rank's whole program, and ends the process.
+---@param program fun(): integer? returns the exit status
+---@param command string? the name of the subcommand that it is
+function ending.run(program, command)
+  rawset(os, "exit", exit_from_script)
+  local outcome = ending.protect(program)
+  if not outcome.ok then
+    ending.crash(outcome, command)
+  end
+  local status = outcome.value or 0
+  if status ~= 0 then
+    host.fail(status)
+  end
+  tear_down(status)
+end
+
+return ending

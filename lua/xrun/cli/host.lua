@@ -1,0 +1,37 @@
+-- The types of `xrun.host`, the module that the program implements in C.
+
+---@class xrun.cli.Outcome
+---@field ok boolean
+---@field value any the function's result, or its error
+---@field traceback string?
+---@field cancelled boolean? Ctrl-C at the prompt came while it ran
+---@field job_interrupted boolean? and ended every wait in the job, which only a reset undoes
+
+---@class xrun.cli.Host: xrun.Host
+---@field executable string
+---@field version string
+---@field options xrun.cli.Options
+---@field rank integer set by `start`, as is `size`
+---@field size integer
+---@field has_context fun(): boolean
+---@field count_gpus fun(required: boolean): integer?, string? asks a child process; else the problem
+---@field start fun(ranks: integer?) forks the ranks and returns in each; with nil, this process carries on
+---@field protect fun(fn: function, raise_interrupted: function): xrun.cli.Outcome lets signals stop `fn`
+---@field leave_script fun() ends that early, on the way to `exit`
+---@field stopping fun(): boolean whether this rank has been told to end
+---@field fail fun(status: integer, message: string?, consequence: boolean?) see xr_rank_fail
+---@field release_peers fun() ends their waits with a `peer` error
+---@field interrupt fun() ends every wait in the job with an `interrupted` error
+---@field exit fun(status: integer) destroys the context and ends the process
+---@field send fun(peer: integer, message: string): boolean between rank 0 and another; false if it is gone
+---@field wait fun(peer: integer, seconds: number?): boolean true once `receive` will not block
+---@field receive fun(peer: integer): string? nil if it is gone
+---@field at_prompt fun(on: boolean) makes Ctrl-C cancel what `protect` runs, instead of ending the job
+---@field end_line fun() flushes, and finishes an unfinished line of output
+---@field open_editor fun(history_path: string?): boolean false without libedit
+---@field edit_line fun(prompt: string, complete: fun(before: string): string?, string?): string?
+---@field is_terminal fun(descriptor: integer): boolean
+
+---@type xrun.cli.Host
+local host = require "xrun.host"
+return host

@@ -1,0 +1,96 @@
+-- Values between the ranks, by way of rank 0, whatever state the communicators are in.
+local buffer = require "string.buffer"
+local errors = require "xrun.errors"
+local host = require "xrun.cli.host"
+local native = require "xrun.native"
+
+local link = {}
+
+---@class xrun.cli.Patience
+---@field seconds number
+---@field expire fun(peer: integer) called at most once, with the rank that is being waited for
+---@field next xrun.cli.Patience? what applies after that
+
+---@param peer integer
+local function raise_gone(peer)
+  errors.raise("peer", "rank %d has ended", peer)
+end
+
+---@param peer integer
+---@param value any
+local function send(peer, value)
+  if not host.send(peer, buffer.encode(value)) then
+    raise_gone(peer)
+  end
+end
+
+---@param patience xrun.cli.Patience?
+---@return fun(peer: integer): any receive its calls share the patience
+local function receiver(patience)
+  local start = native.xrun_now()
+  return function(peer)
+    while not host.wait(peer, patience and math.max(0, start + patience.seconds - native.xrun_now())) do
+      if host.stopping() then
+        errors.raise("interrupted", "stopped by a signal")
+      elseif patience and native.xrun_now() >= start + patience.seconds then
+        patience.expire(peer)
+        patience = patience.next
+      end
+    end
+    local message = host.receive(peer)
+    if not message then
+      raise_gone(peer)
+    end
+    return buffer.decode(message --[[@as string]])
+  end
+end
+
+---@generic T
+---@param value T counts on rank 0 only
+---@return T
+function link.broadcast(value)
+  if host.rank ~= 0 then
+    return receiver()(0)
+  end
+  for peer = 1, host.size - 1 do
+    send(peer, value)
+  end
+  return value
+end
+
+---@generic T
+---@param value T
+---@param patience xrun.cli.Patience? without it, the wait has no limit
+---@return T[] values rank r's is at r + 1
+function link.all_gather(value, patience)
+  local receive = receiver(patience)
+  if host.rank ~= 0 then
+    send(0, value)
+    return receive(0)
+  end
+  local values = { value }
+  for peer = 1, host.size - 1 do
+    values[peer + 1] = receive(peer)
+  end
+  return link.broadcast(values)
+end
+
+--- `all_gather` for a rank that has left some code early, while the others may be waiting for it there. If
+--- they do not turn up in `seconds`, it interrupts the job.
+---@generic T
+---@param value T
+---@param seconds number
+---@param patience xrun.cli.Patience? what applies after that
+---@return T[] values
+---@return boolean interrupted
+function link.release_and_gather(value, seconds, patience)
+  local interrupted = false
+  local function interrupt()
+    interrupted = true
+    host.interrupt()
+  end
+  local values = link.all_gather(value, { seconds = seconds, expire = interrupt, next = patience })
+  return values, interrupted
+end
+
+return link

@@ -1,0 +1,43 @@
+-- Sets of ranks, as reports and the prompt show them.
+local ranks = {}
+
+---@param list integer[] ascending
+---@return string text such as "0-3,6"
+function ranks.format(list)
+  local runs, first = {}, list[1]
+  for index, rank in ipairs(list) do
+    if list[index + 1] ~= rank + 1 then
+      runs[#runs + 1] = first == rank and tostring(rank) or first .. "-" .. rank
+      first = list[index + 1]
+    end
+  end
+  return table.concat(runs, ",")
+end
+
+---@param list integer[] ascending
+---@return string text "rank 2" or "ranks 0-1,3"
+function ranks.name(list)
+  return (#list == 1 and "rank " or "ranks ") .. ranks.format(list)
+end
+
+--- Merges the ranks that have the same text, in the order of their lowest rank.
+---@generic T
+---@param values T[] rank r's is at r + 1
+---@param text_of fun(value: T): string? nil leaves the rank out
+---@return { text: string, ranks: integer[] }[]
+function ranks.group(values, text_of)
+  local groups, by_text = {}, {}
+  for index, value in ipairs(values) do
+    local text = text_of(value)
+    if text and not by_text[text] then
+      by_text[text] = { text = text, ranks = {} }
+      groups[#groups + 1] = by_text[text]
+    end
+    if text then
+      table.insert(by_text[text].ranks, index - 1)
+    end
+  end
+  return groups
+end
+
+return ranks

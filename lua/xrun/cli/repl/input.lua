@@ -1,0 +1,159 @@
+-- Reads the prompt's input on rank 0, from a line editor or a pipe, until it is a whole chunk.
+local complete = require "xrun.cli.repl.complete"
+local ending = require "xrun.cli.ending"
+local host = require "xrun.cli.host"
+
+local input = {}
+
+---@class xrun.cli.Request
+---@field code string?
+---@field chosen table<integer, true> the ranks that are to run it
+---@field count integer
+---@field first integer
+
+---@class xrun.cli.Reader
+---@field interactive boolean
+---@field has_editor boolean
+---@field environment table
+local Reader = {}
+Reader.__index = Reader
+
+local stdin, stderr = io.stdin, io.stderr
+
+local LEAVING = { exit = true, quit = true }
+
+---@return string?
+local function history_path()
+  local chosen, home = os.getenv("XRUN_HISTORY"), os.getenv("HOME")
+  if chosen then
+    return chosen ~= "" and chosen or nil
+  end
+  return home and home .. "/.xrun_history"
+end
+
+---@param environment table where completion looks for names
+---@return xrun.cli.Reader
+function input.open(environment)
+  local interactive = host.is_terminal(0)
+  local has_editor = interactive and host.is_terminal(1) and host.open_editor(history_path())
+  host.at_prompt(interactive)
+  return setmetatable(
+    { interactive = interactive, has_editor = has_editor, environment = environment },
+    Reader
+  )
+end
+
+---@param prompt string
+---@return string? line nil at the end of the input
+---@return boolean? cancelled
+function Reader:read_line(prompt)
+  host.at_prompt(self.interactive)
+  local outcome = ending.protect(function()
+    if self.has_editor then
+      return host.edit_line(prompt, function(before)
+        return complete(before, self.environment)
+      end)
+    elseif self.interactive then
+      stderr:write(prompt)
+    end
+    return stdin:read("*l")
+  end)
+  if host.stopping() then
+    ending.exit(1, nil, true)
+  end
+  local line = outcome.ok and not outcome.cancelled and outcome.value or nil
+  if self.interactive and not line then
+    stderr:write("\n")
+  end
+  return line and (line:gsub("^\239\187\191", ""):gsub("\r$", "")), outcome.cancelled
+end
+
+---@param list string such as "2" or "0,2-3"
+---@return xrun.cli.Request? request without its code
+local function choose_ranks(list)
+  local request = { chosen = {}, count = 0, first = host.size }
+  for part in (list .. ","):gmatch("(.-),") do
+    local from = tonumber(part:match("^%d+$") or part:match("^(%d+)%-%d+$"))
+    local to = tonumber(part:match("%d+$"))
+    if not (from and to and from <= to and to < host.size) then
+      return nil
+    end
+    for rank = from, to do
+      request.count = request.count + (request.chosen[rank] and 0 or 1)
+      request.chosen[rank], request.first = true, math.min(request.first, rank)
+    end
+  end
+  return request
+end
+
+--- An expression is made to return its values. A leading `local` is dropped, or the name would be gone by
+--- the next line.
+---@param text string
+---@return string? code
+---@return string? problem
+---@return boolean? incomplete
+local function to_code(text)
+  local problem, incomplete
+  local as_global = text:gsub("^%s*local%s+", "")
+  for _, code in ipairs { "return " .. text:gsub("^%s*=", ""), as_global, text } do
+    local chunk
+    chunk, problem = loadstring(code, "=stdin")
+    if chunk and not (code == as_global and code ~= text and incomplete) then
+      return code
+    end
+    incomplete = incomplete
+      or (code ~= as_global or code == text) and tostring(problem):match("'<eof>'$") ~= nil
+  end
+  return nil, problem, incomplete
+end
+
+---@param text string the first line
+---@return string? code nil if there is nothing to run
+function Reader:read_chunk(text)
+  local code, problem, incomplete = to_code(text)
+  while incomplete do
+    local line, cancelled = self:read_line("...   ")
+    if cancelled then
+      return nil
+    elseif not line then
+      break
+    end
+    text = text .. "\n" .. line
+    code, problem, incomplete = to_code(text)
+  end
+  if not code then
+    stderr:write("syntax error: ", (tostring(problem):gsub("^stdin:1: ", "")), "\n")
+  end
+  return code
+end
+
+---@param line string
+---@return xrun.cli.Request?
+function Reader:read_request(line)
+  local list, text = line:match("^%s*@(%S*)%s*(.*)$")
+  local request = choose_ranks(list or ("0-%d"):format(host.size - 1))
+  if not request then
+    stderr:write(("'@%s' does not name ranks from 0 to %d; write @0 or @0,2-3\n"):format(list, host.size - 1))
+    return nil
+  end
+  text = text or line
+  request.code = text:match("%S") and self:read_chunk(text:match("^%s*help%s*$") and "help()" or text)
+  return request.code and request or nil
+end
+
+---@return xrun.cli.Request? request nil at the end of the input
+function Reader:read()
+  while true do
+    local line, cancelled = self:read_line("xrun> ")
+    local word = line and line:match("^%s*(%a+)%s*$")
+    if not (line or cancelled) or LEAVING[word] and rawget(_G, word) == nil then
+      return nil
+    end
+    local request = line and self:read_request(line)
+    if request then
+      return request
+    end
+  end
+end
+
+return input

@@ -1,0 +1,78 @@
+#include "rank.h"
+
+#include "board.h"
+#include "process.h"
+
+#include <stdio.h>
+
+/* A failing rank may close or abort a communicator, or die, some moments before the cause is on the board. */
+#define CAUSE_PATIENCE 0.3
+
+static xr_place place = {.size = 1};
+static xrun_context *_Atomic context;
+
+void xr_rank_set_place(xr_place new_place)
+{
+    place = new_place;
+}
+
+xr_place xr_rank_place(void)
+{
+    return place;
+}
+
+void xr_rank_bind(const char *bus_id)
+{
+    xrun_binding binding = {.struct_size = sizeof binding};
+    xrun_status status = xrun_bind_to_gpu(NULL, bus_id, XRUN_BIND_PROCESS, &binding);
+    /* An unknown NUMA node is normal in a virtual machine. */
+    if (status != XRUN_OK || (!binding.bound && binding.numa != XRUN_NUMA_UNKNOWN))
+        fprintf(stderr, "xrun: rank %d is not bound to its GPU's CPUs: %s\n", place.rank,
+                status != XRUN_OK ? xrun_last_error()->message : binding.why);
+}
+
+xrun_context *xr_rank_open(xrun_config config)
+{
+    config.rank = place.rank;
+    config.job = place.job;
+    xrun_context *opened = NULL;
+    if (xrun_init(&config, &opened) != XRUN_OK)
+        return NULL;
+    context = opened;
+    return opened;
+}
+
+xrun_context *xr_rank_context(void)
+{
+    return context;
+}
+
+void xr_rank_interrupt(void)
+{
+    if (place.job)
+        xrun_job_interrupt(place.job);
+    else if (context)
+        xrun_interrupt(context);
+}
+
+static bool has_other_cause(const xr_board *board)
+{
+    double deadline = xrun_now() + (place.size > 1 ? CAUSE_PATIENCE : 0);
+    while (!board->status && xrun_now() < deadline)
+        xr_pause(0.002);
+    return board->status != 0;
+}
+
+void xr_rank_fail(int status, const char *message, bool consequence)
+{
+    xr_board *board = xr_board_get();
+    if (consequence && has_other_cause(board)) {
+        board->cut_short = true;
+        /* After Ctrl-C, where the script was is what the user wants to know. */
+        if (board->status != XR_SIGNAL_STATUS(SIGINT))
+            return;
+    }
+    xr_board_fail(place.rank, status);
+    if (message)
+        xr_board_explain("%s", message);
+}

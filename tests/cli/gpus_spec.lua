@@ -1,0 +1,148 @@
+local shell = require "tests.cli.support.shell"
+
+local FAKE = shell.build_dir .. "/tests/fake_gpus/libfake_gpus.so"
+
+describe("the launcher with GPUs", function()
+  local folder
+
+  local function with(changes)
+    local env = {
+      XRUN_BACKEND = false,
+      XRUN_MPS = false,
+      CUDA_MPS_PIPE_DIRECTORY = false,
+      CUDA_MPS_LOG_DIRECTORY = false,
+      CUDA_VISIBLE_DEVICES = false,
+      CUDA_DEVICE_MAX_CONNECTIONS = false,
+      LD_PRELOAD = FAKE,
+      ASAN_OPTIONS = "verify_asan_link_order=0:detect_leaks=0",
+      PATH = shell.source_dir .. "/tests/fixtures/fake_gpus:" .. os.getenv("PATH"),
+      FAKE_GPUS = "1",
+      FAKE_MPS_LOG = folder .. "/log",
+    }
+    for name, value in pairs(changes or {}) do
+      env[name] = value
+    end
+    return { env = env }
+  end
+
+  local function run(ranks, chunk, changes)
+    return shell.xrun({ "--bind", "none", "-n", ranks, "-e", chunk }, with(changes))
+  end
+
+  local function printing(variable)
+    return ("print(os.getenv '%s')"):format(variable)
+  end
+
+  local function log()
+    return shell.read(folder .. "/log")
+  end
+
+  local function daemon_is_gone()
+    local pid, private = log():match("^start (%d+) (%S+)/pipe")
+    return not shell.is_running(pid) and not shell.exists(private)
+  end
+
+  before_each(function()
+    if not shell.exists(FAKE) then
+      return
+    end
+    folder = shell.tempdir()
+    shell.write(folder .. "/log", "")
+  end)
+
+  after_each(function()
+    if folder then
+      shell.remove(folder)
+    end
+  end)
+
+  if not shell.exists(FAKE) then
+    pending("needs a build with XRUN_TESTS")
+    return
+  end
+
+  it("starts one rank per GPU, without MPS", function()
+    local chunk = "print(require('xrun.host').options.backend)"
+    local result = shell.xrun({ "--bind", "none", "-e", chunk }, with { FAKE_GPUS = "3" })
+    assert.same({ status = 0, stdout = ("cuda\n"):rep(3), stderr = "" }, result)
+    assert.equal("", log())
+  end)
+
+  it("starts two host ranks where there is no GPU", function()
+    assert.equal("host\nhost\n", shell.xrun({ "-e", "print(xr.backend())" }, with { FAKE_GPUS = "0" }).stdout)
+  end)
+
+  it("does not fall back to the CPU when the driver is broken", function()
+    local result = run(2, "print(1)", { FAKE_GPUS = "crash" })
+    assert.same({ 1, "" }, { result.status, result.stdout })
+    assert.matches("driver crashed.*%-%-backend host", result.stderr)
+  end)
+
+  it("serves ranks that share a GPU from a private daemon, and removes it", function()
+    local result = run(2, printing "CUDA_MPS_PIPE_DIRECTORY")
+    local pipes, mode = log():match("^start %d+ (%S+) (%d+)")
+    assert.same({ status = 0, stdout = (pipes .. "\n"):rep(2), stderr = "" }, result)
+    assert.equal("700", mode)
+    assert.matches("\nquit\n$", log())
+    assert.is_true(daemon_is_gone())
+  end)
+
+  it("keeps the daemon's socket paths short", function()
+    local long = folder .. "/" .. ("x"):rep(100)
+    shell.run { "mkdir", long }
+    assert.is_true(#run(2, printing "CUDA_MPS_PIPE_DIRECTORY", { TMPDIR = long }).stdout < 2 * 80)
+  end)
+
+  it("sets a default for the hardware queues, and no thread percentage", function()
+    local queues = printing "CUDA_DEVICE_MAX_CONNECTIONS"
+    assert.equal("8\n8\n", run(2, queues).stdout)
+    assert.equal("3\n3\n", run(2, queues, { CUDA_DEVICE_MAX_CONNECTIONS = "3" }).stdout)
+    assert.equal("nil\nnil\n", run(2, printing "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").stdout)
+  end)
+
+  it("gives GPU ordinals to the daemon alone, since it renumbers them", function()
+    assert.equal("nil\nnil\n", run(2, printing "CUDA_VISIBLE_DEVICES", { CUDA_VISIBLE_DEVICES = "5" }).stdout)
+    assert.matches("visible=5", log())
+  end)
+
+  it("leaves the user's daemon and refusal alone", function()
+    local pipes = printing "CUDA_MPS_PIPE_DIRECTORY"
+    assert.equal("/mine\n/mine\n", run(2, pipes, { CUDA_MPS_PIPE_DIRECTORY = "/mine" }).stdout)
+    assert.same({ status = 0, stdout = "nil\nnil\n", stderr = "" }, run(2, pipes, { XRUN_MPS = "0" }))
+    assert.equal("", log())
+  end)
+
+  for reason, changes in pairs {
+    ["-d failed"] = { FAKE_MPS = "refuses" },
+    ["driver crashed"] = { FAKE_GPUS_UNDER_MPS = "crash" },
+  } do
+    it("goes on time-sliced, with one warning, after: " .. reason, function()
+      local result = run(2, printing "CUDA_MPS_PIPE_DIRECTORY", changes)
+      assert.same({ 0, "nil\nnil\n" }, { result.status, result.stdout })
+      assert.equal(1, shell.count(result.stderr, "time-sliced"))
+      assert.equal(1, shell.count(result.stderr, reason))
+    end)
+  end
+
+  it("removes the daemon after a failed script", function()
+    assert.equal(1, run(2, "error 'no'").status)
+    assert.is_true(daemon_is_gone())
+  end)
+
+  it("removes a daemon that does not quit", function()
+    assert.equal(0, run(2, "", { FAKE_MPS = "deaf" }).status)
+    assert.is_true(daemon_is_gone())
+  end)
+
+  for name, sign in pairs { launcher = 1, ["process group"] = -1 } do
+    it("removes the daemon when the " .. name .. " is killed", function()
+      local job = shell.start({ "--bind", "none", "-n", 2, "-e", "print 'up' while true do end" }, with())
+      job:await("stdout", "up\nup\n")
+      assert.is_false(daemon_is_gone())
+      shell.kill("KILL", sign * job.pid)
+      job:wait()
+      shell.wait_for("the daemon to go", daemon_is_gone)
+      assert.matches("\nquit\n$", log())
+    end)
+  end
+end)

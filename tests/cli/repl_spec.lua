@@ -1,0 +1,195 @@
+local shell = require "tests.cli.support.shell"
+local Terminal = require "tests.cli.support.terminal"
+
+describe("the prompt, with piped input,", function()
+  local function pipe(text, ...)
+    local result = shell.xrun({ "-n", 4, "--timeout", 0, ... }, { stdin = text })
+    assert.equal(0, result.status, result.stderr)
+    return result.stdout, result.stderr
+  end
+
+  it("merges equal answers and shows different ones by rank", function()
+    assert.equal("[0-3] 10\n[0,2] 0\n[1,3] 1\n[0-3] a\tnil\n", (pipe "5 + 5\nworld.rank % 2\n='a', nil"))
+  end)
+
+  it("keeps names, local ones too, through errors", function()
+    local out, err =
+      pipe "local a = 2\nw = world:window('i32', 2):fill(a)\nerror 'boom'\nx = = 1\nw:totable()\n"
+    assert.equal("[0-3] { 2, 2 }\n", out)
+    assert.matches("^%[0%-3%] error: boom\nsyntax error: [^\n]*\n$", err)
+  end)
+
+  it("reads chunks of several lines, with CRLF and a byte order mark", function()
+    local text = "\239\187\191local function f(x)\r\n\r\n  return x +\r\n1\r\nend\r\n"
+      .. "f(1) +\r\n2\r\nlocal t\r\nlocal u = {\r\n3 }\r\nu"
+    assert.equal("[0-3] 4\n[0-3] { 3 }\n", (pipe(text)))
+  end)
+
+  it("reports input that ends inside a chunk", function()
+    assert.matches("syntax error: .*'end' expected", select(2, pipe "if true then"))
+  end)
+
+  it("shows tables, cycles, tensors and pools", function()
+    local out =
+      pipe "t = { 1, b = { 'x' }, ['a b'] = true } t.t = t\nt\nxr.tensor('f32', 2):fill(3)\nworld:pool()"
+    assert.matches(
+      '^%[0%-3%] { 1, %["a b"%] = true, b = { "x" }, t = {%.%.%.} }\n%[0%-3%] tensor f32.*3.*\n%[0%-3%] pool',
+      out
+    )
+  end)
+
+  it("runs @ lines on the chosen ranks", function()
+    assert.equal(
+      "[2] 2\n[0,2-3] 7\n[1] nil\n[0-3] 4\n",
+      (pipe "@2 xr.sync() return world.rank\n@0,2-3 v = 7\nv\n@0-3 #world:share(1)")
+    )
+    assert.matches("does not name ranks from 0 to 3", select(2, pipe "@4 1"))
+  end)
+
+  it("refuses a collective on some ranks, and keeps the world", function()
+    local out, err = pipe [[
+      w = world:window('i32', 1):fill(1)
+      @2 world:all_reduce(w)
+      @1 world:barrier()
+      world:all_reduce(w):totable()]]
+    assert.equal("[0-3] { 4 }\n", out)
+    assert.same({ 2, 2 }, { #shell.lines(err), shell.count(err, "collective") })
+  end)
+
+  it("releases ranks that wait for one with an error", function()
+    local out, err = pipe "assert(world.rank ~= 1, 'one') world:barrier()\n#world:share(1)"
+    assert.equal("[0-3] 4\n", out)
+    assert.matches("%[1%] error: one.*xr.reset", err)
+  end)
+
+  it("replaces the world after a mismatch", function()
+    local out, err =
+      pipe "world:all_reduce(xr.tensor('f32', world.rank == 1 and 2 or 1)):totable()\n#world:share(1)"
+    assert.equal("[0-3] 4\n", out)
+    assert.matches("mismatch.*xr.reset", err)
+  end)
+
+  it("comes after a script with -i, even a failed one", function()
+    local out, err = pipe("kept", "-i", "-e", "kept = 3 error 'boom'")
+    assert.equal("[0-3] 3\n", out)
+    assert.matches("boom", err)
+  end)
+
+  it("leaves on os.exit with its status, after the clean-ups", function()
+    local result = shell.xrun(
+      {},
+      { stdin = "world:on_close('c', function() print 'cleaned' end)\nos.exit(4)\n1" }
+    )
+    assert.same({ status = 4, stdout = "cleaned\ncleaned\n", stderr = "" }, result)
+  end)
+
+  it("gives help once, by name or by value", function()
+    assert.equal(1, shell.count(pipe "help", "Ctrl-D leaves"))
+    assert.matches("all_reduce.*docs/lua.md", (pipe "help 'world:all_reduce'"))
+    assert.equal(pipe "help 'tensor'", (pipe "help(xr.tensor)"))
+    assert.matches("Did you mean 'all_reduce'", (pipe "help 'allreduce'"))
+  end)
+end)
+
+describe("a terminal", function()
+  if not Terminal.is_available() then
+    pending("needs tmux")
+    return
+  end
+
+  local terminal
+
+  after_each(function()
+    terminal:close()
+  end)
+
+  it("edits, completes and recalls lines, across sessions", function()
+    local folder = shell.tempdir()
+    finally(function()
+      shell.remove(folder)
+    end)
+    terminal = Terminal.open({ "-n", 4 }, folder .. "/history")
+    terminal:await("4 ranks on the host backend.*xrun>$")
+    terminal:type("wor\t:all_\t")
+    terminal:await("all_gather +all_reduce +all_to_all\nxrun> world:all_$")
+    terminal:press("C-u")
+    terminal:type("+ wor\t.si\t")
+    terminal:press("C-a", "6", "Enter")
+    terminal:await("%[0%-3%] 10\nxrun>$")
+    terminal:press("C-d")
+    terminal:await("status 0\ncooked")
+    terminal:close()
+
+    terminal = Terminal.open({}, folder .. "/history")
+    terminal:await("xrun>$")
+    terminal:press("Up", "Enter")
+    terminal:await("6%+ world.size\n%[0%-1%] 8")
+  end)
+
+  it("cancels a stuck collective with Ctrl-C, and says what that closed", function()
+    terminal = Terminal.open { "-n", 3, "--timeout", 0 }
+    terminal:enter "mine, w, old = xr.tensor('i32', 1):fill(1), world:window('i32', 1), world"
+    terminal:enter "if world.rank > 0 then print 'IN' world:barrier() end"
+    terminal:await("\nIN\nIN")
+    terminal:press("C-c")
+    terminal:await("%[1%-2%] interrupted\nxr.reset%(%) has closed the old world, window")
+    terminal:enter "old:all_reduce(mine):totable(), select(2, pcall(w.totable, w)).kind"
+    terminal:await("%[0%-2%] { 3 }%s+closed")
+  end)
+
+  it("keeps the windows when Ctrl-C drops a line, and stops a loop", function()
+    terminal = Terminal.open {}
+    terminal:enter "w = world:window('i32', 1):fill(5)"
+    terminal:enter "for i = 1, 2 do"
+    terminal:await("%.%.%.$")
+    terminal:press("C-c")
+    terminal:await("\nxrun>$")
+    terminal:enter "w:totable()"
+    terminal:await("%[0%-1%] { 5 }")
+    terminal:enter "print 'IN' while true do end"
+    terminal:await("\nIN\nIN")
+    terminal:press("C-c")
+    terminal:await("%[0%-1%] interrupted.*xrun>$")
+  end)
+
+  it("ends the session at a second Ctrl-C if a compiled loop cannot be stopped", function()
+    terminal = Terminal.open {}
+    terminal:enter [[loadstring "for i = 1, 1e6 do end print 'IN' while true do end"()]]
+    terminal:await("\nIN\nIN")
+    terminal:press("C-c")
+    terminal:await("Ctrl%-C again")
+    terminal:press("C-c")
+    terminal:await("status 130\ncooked")
+  end)
+
+  it("never times out at the prompt", function()
+    terminal = Terminal.open { "--timeout", 1 }
+    terminal:await("xrun>$")
+    require("system").sleep(1.5)
+    terminal:enter "#world:share(1)"
+    terminal:await("%[0%-1%] 2")
+  end)
+
+  it("is left usable when the editing rank is killed", function()
+    terminal = Terminal.open {}
+    terminal:enter "@0 io.open('/proc/self/stat'):read '*n'"
+    shell.kill("KILL", tonumber(terminal:await("%[0%] (%d+)\nxrun>$")))
+    terminal:await("rank 0 was killed.*status 1\ncooked")
+  end)
+
+  it("shows rank 0's progress line at once, and keeps it whole", function()
+    local chunk = [[
+      if world.rank == 0 then io.write("\rstep 1") io.flush() io.write("\rstep 2") io.flush() io.read() end
+      world:barrier()]]
+    terminal = Terminal.open { "-e", chunk }
+    terminal:await("^step 2$")
+    terminal:close()
+
+    chunk = [[
+      if world.rank == 0 then io.write("working") io.flush() end world:barrier()
+      if world.rank == 1 then print(require("term").isatty(io.stdout)) end world:barrier()
+      if world.rank == 0 then print(", done") end]]
+    terminal = Terminal.open { "-e", chunk }
+    terminal:await("^true\nworking, done\nstatus 0")
+  end)
+end)

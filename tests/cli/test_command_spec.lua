@@ -1,0 +1,180 @@
+local shell = require "tests.cli.support.shell"
+
+describe("xrun test", function()
+  local folder
+
+  local function test(specs, ...)
+    shell.write(folder .. "/spec/a_spec.lua", 'local xr = require "xrun" local world = xr.world()\n' .. specs)
+    return shell.xrun({ "-n", 4, "--timeout", 0, "test", ... }, { cwd = folder })
+  end
+
+  local function assert_counts(result, passed, failed, skipped)
+    local expected = ("%d passed, %d failed, %d skipped"):format(passed, failed, skipped)
+    assert.equal(expected, result.stdout:match("([^\n]*)\n$"), result.stdout .. result.stderr)
+    assert.same({ failed > 0 and 1 or 0, "" }, { result.status, result.stderr })
+  end
+
+  local WORKS = [[
+    it("works", function()
+      local x = world:window("i32", 1):fill(1)
+      assert.same({ 4 }, world:all_reduce(x):totable())
+      x:close()
+    end)]]
+
+  before_each(function()
+    folder = shell.tempdir()
+    shell.run { "mkdir", folder .. "/spec" }
+  end)
+
+  after_each(function()
+    shell.remove(folder)
+  end)
+
+  it("counts each spec once", function()
+    assert_counts(
+      test(WORKS .. WORKS .. "pending 'later' it('not here', function() pending 'why' end)"),
+      2,
+      0,
+      2
+    )
+  end)
+
+  it("names the ranks that failed, merging equal messages", function()
+    local result =
+      test "describe('ranks', function() it('are even', function() assert.equal(0, world.rank % 2) end) end)"
+    assert_counts(result, 0, 1, 0)
+    assert.matches("FAILED ranks are even\n    ranks 1,3: spec/a_spec.lua:2: Expected", result.stdout)
+    assert.equal(1, shell.count(result.stdout, "Expected objects"))
+  end)
+
+  it("releases ranks that wait for a failed one, blames it alone, and goes on", function()
+    local result = test([[
+      it("breaks", function()
+        local sub, x = world:split(0), world:window("i32", 1)
+        assert(world.rank ~= 2, "not two")
+        sub:all_reduce(x):totable()
+      end)]] .. WORKS)
+    assert_counts(result, 1, 1, 0)
+    assert.same({ "rank 2" }, { result.stdout:match("\n    (ranks? [%d,-]+):") })
+    assert.equal(1, shell.count(result.stdout, "    rank"))
+  end)
+
+  it("keeps shared windows if the ranks are still in step", function()
+    assert_counts(
+      test [[
+      local shared = world:window("i32", 1):fill(3)
+      it("fails late", function() world:barrier() assert(world.rank ~= 0) end)
+      it("has the window", function() assert.same({ 12 }, world:all_reduce(shared):totable()) end)]],
+      1,
+      1,
+      0
+    )
+  end)
+
+  it("recovers when one rank has skipped a close or a call that does not block", function()
+    assert_counts(
+      test([[
+      it("a", function()
+        local x = world:window("i32", 1) assert(world.rank ~= 1) x:close()
+      end)]] .. WORKS .. [[
+      it("b", function() assert(world.rank ~= 1) world:broadcast(xr.tensor("i32", 1)) end)]] .. WORKS),
+      2,
+      2,
+      0
+    )
+  end)
+
+  it("replaces a world that a passing spec has left failed", function()
+    assert_counts(test("it('aborts', function() world:abort() end)" .. WORKS), 2, 0, 0)
+  end)
+
+  it("stays in step after a failure in a hook or at the top of a file", function()
+    shell.write(
+      folder .. "/spec/b_spec.lua",
+      "assert(require('xrun').world().rank ~= 3) it('never', function() end)"
+    )
+    local result = test([[
+      describe("hooked", function()
+        setup(function() assert(world.rank ~= 1) end)
+        it("never", function() world:barrier() end)
+      end)]] .. WORKS)
+    assert_counts(result, 1, 2, 0)
+  end)
+
+  it("refuses specs that only some ranks define", function()
+    local result =
+      test("describe('uneven', function() if world.rank == 0 then it('x', function() end) end end)" .. WORKS)
+    assert_counts(result, 1, 1, 0)
+    assert.matches("rank 0 and ranks 1%-3 define different specs", result.stdout)
+  end)
+
+  it("reports a spec file that does not compile", function()
+    local result = test "it('x', function()"
+    assert_counts(result, 0, 1, 0)
+    assert.matches("a_spec.lua:2:", result.stdout)
+  end)
+
+  it("fails when a rank dies or leaves", function()
+    local result = test "it('leaves', function() if world.rank == 2 then os.exit(0) end end)"
+    assert.equal(1, result.status)
+    assert.matches("in 'leaves' .*rank 2 has ended", result.stderr)
+  end)
+
+  it("takes busted's filters", function()
+    local specs = "it('a #slow', function() end) it('b', function() end) it('c', error)"
+    assert_counts(test(specs, "--filter", "^b"), 1, 0, 0)
+    assert_counts(test(specs, "--tags=slow", "spec/a_spec.lua"), 1, 0, 0)
+    assert_counts(test(specs, "--exclude-tags", "slow"), 1, 1, 0)
+    assert.equal(3, #shell.lines(test(specs, "--list").stdout))
+  end)
+
+  it("shuffles all ranks alike", function()
+    local specs =
+      "for i = 1, 20 do it('n' .. i, function() assert.same({ i, i, i, i }, world:share(i)) end) end"
+    assert_counts(test(specs, "--shuffle", "--repeat=2"), 40, 0, 0)
+  end)
+
+  it("gives the merged results to busted's other formats", function()
+    local specs = WORKS .. "it('fails', function() assert(world.rank ~= 3, 'three') end)"
+    local json = test(specs, "-o", "json")
+    local report = require("dkjson").decode(json.stdout)
+    assert.same({ 1, 1, 1 }, { json.status, #report.successes, #report.failures })
+    assert.matches("^rank 3: ", report.failures[1].message)
+    assert.equal("1 passed, 1 failed, 0 skipped\n", json.stderr)
+    assert.matches(
+      "^ok 1 %- works\nnot ok 2 %- fails\n.*rank 3: .*1%.%.2\n$",
+      test(specs, "-o", "TAP").stdout
+    )
+  end)
+
+  it("leaves ffi.typeof able to tell types apart", function()
+    assert_counts(
+      test [[
+      local ffi = require "ffi"
+      it("x", function()
+        assert(ffi.typeof("$*", ffi.typeof "float") ~= ffi.typeof("$*", ffi.typeof "int"))
+      end)]],
+      1,
+      0,
+      0
+    )
+  end)
+
+  it("refuses bad usage once", function()
+    for _, args in ipairs { { "--nonsense" }, { "missing_spec.lua" } } do
+      local result = test("", unpack(args))
+      assert.same({ 2, 1 }, { result.status, shell.count(result.stderr, "xrun test: ") })
+    end
+  end)
+
+  it("stops at Ctrl-C, and names the spec", function()
+    local specs =
+      "for i = 1, 2 do it('sleeps ' .. i, function() print 'in' require('xrun').sleep(1000) end) end"
+    local job = shell.start { "test", shell.write(folder .. "/b_spec.lua", specs) }
+    job:await("stdout", "in\nin\n")
+    shell.kill("INT", job.pid)
+    local result = job:wait()
+    assert.same({ 130, "in\nin\n" }, { result.status, result.stdout })
+    assert.matches("in 'sleeps 1'", result.stderr)
+  end)
+end)
