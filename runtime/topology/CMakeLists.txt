@@ -4,4 +4,4 @@ pkg_check_modules(NUMA REQUIRED IMPORTED_TARGET GLOBAL numa)
 target_link_libraries(xrun_objects PUBLIC PkgConfig::EXPAT PkgConfig::HWLOC PkgConfig::NUMA)
 
 target_sources(xrun_objects PRIVATE bind.c cpus.c hwloc_live.c hwloc_xml.c load.c model.c nccl_xml.c nvml.c
-                                    plan.c query.c sysfs.c visible.c xml.c)
+                                    pinned.c plan.c query.c sysfs.c visible.c xml.c)
