@@ -1,0 +1,152 @@
+local json = require "xrun.util.json"
+local shell = require "tests.cli.support.shell"
+local traces = require "tests.cli.support.traces"
+
+-- An all-reduce of 1000 bytes on 3 ranks, but for what `args` says.
+local function call(rank, sequence, ts, dur, args)
+  local all = { timing = "device", comm = "world", comm_rank = rank, comm_size = 3, sequence = sequence }
+  all.in_bytes, all.out_bytes, all.sent_bytes, all.received_bytes = 1000, 1000, 1500, 1500
+  for key, value in pairs(args or {}) do
+    all[key] = value
+  end
+  return { ph = "X", cat = "call", name = all.name or "all_reduce", pid = rank, ts = ts, dur = dur, args = all }
+end
+
+local function encode(events, origin)
+  local header = { format = "xrun-trace", version = 1, origin_unix_ns = origin or "1700000000000000000" }
+  return json.encode { otherData = header, traceEvents = events }
+end
+
+-- Rounds in which rank r arrives `delay(round, r)` microseconds late, and all leave 10 us after the last.
+local function rounds(count, delay)
+  local events = {}
+  for round = 1, count do
+    local last = math.max(delay(round, 0), delay(round, 1), delay(round, 2))
+    for rank = 0, 2 do
+      events[#events + 1] = call(rank, round, round * 1e6 + delay(round, rank), last + 10 - delay(round, rank))
+    end
+  end
+  return events
+end
+
+describe("xrun trace summary", function()
+  local folder
+  before_each(function()
+    folder = shell.tempdir()
+  end)
+  after_each(function()
+    shell.remove(folder)
+  end)
+
+  local function save(text, name)
+    return shell.write(folder .. "/" .. (name or "trace.json"), text)
+  end
+
+  local function summarize(events)
+    return traces.summary(save(encode(events)))
+  end
+
+  it("splits waiting from transfer, and blames the late rank, whose calls are the shortest", function()
+    local path = save(encode(rounds(2, function(_, rank)
+      return ({ 0, 50000, 2000 })[rank + 1]
+    end)))
+    local summary = traces.summary(path)
+    assert.same({ 1, 1 }, { summary.version, summary.straggler })
+    local early, late = summary.ranks[1].ops.all_reduce, summary.ranks[2].ops.all_reduce
+    assert.same({ 100020, 100000, 20 }, { early.time_us, early.wait_us, early.transfer_us })
+    assert.same({ 20, 0, 20 }, { late.time_us, late.wait_us, late.transfer_us })
+    assert.same({ 0.1, 0.15 }, { early.algbw, early.busbw })
+    assert.same({ 96000, 2 }, { summary.ranks[2].late_us, summary.ranks[2].last_arrivals })
+    local text = shell.xrun({ "trace", "summary", path }).stdout
+    assert.matches("0 +all_reduce +2 +1.953 KiB .* 100.02 ms +100.00 ms +20.0 us +0.10 +0.15\n", text)
+    assert.matches("Straggler: rank 1. The others waited 96.00 ms for it; it arrived last in 2 of 2", text)
+  end)
+
+  it("names no straggler if the ranks take turns, or for jitter", function()
+    assert.equal(json.null, summarize(rounds(9, function(round, rank)
+      return round % 3 == rank and 50000 or 0
+    end)).straggler)
+    assert.equal(json.null, summarize(rounds(3, function(_, rank)
+      return rank * 500
+    end)).straggler)
+  end)
+
+  it("names a rank that is a little late every time", function()
+    assert.equal(0, summarize(rounds(40, function(_, rank)
+      return rank == 0 and 50 or 0
+    end)).straggler)
+  end)
+
+  it("names the rank that the others timed out on, and does not count their calls", function()
+    local events = rounds(1, function()
+      return 0
+    end)
+    events[4], events[5] = call(0, 2, 2e6, 1e6, { status = "timeout" }), call(2, 2, 2e6, 1e6, { status = "timeout" })
+    local summary = summarize(events)
+    local op = summary.ranks[1].ops.all_reduce
+    assert.same({ 1, 1, 1, 1000 }, { summary.straggler, op.calls, op.failed_calls, op.in_bytes })
+  end)
+
+  it("counts the wait for a group once, shared among its members", function()
+    local events = {}
+    for member = 0, 1 do
+      local args = { timing = "shared", member = member, members = 2, comm_size = 2 }
+      events[#events + 1] = call(0, member, member * 15010, 15010, args)
+      events[#events + 1] = call(1, member, 30000 + member * 10, 10, args)
+    end
+    local summary = summarize(events)
+    local op = summary.ranks[1].ops.all_reduce
+    assert.same({ 30000, 20, 30000 }, { op.wait_us, op.transfer_us, summary.ranks[2].late_us })
+  end)
+
+  it("pairs a receive with its own send, and keeps communicators apart", function()
+    local ranks = summarize({
+      call(2, 0, 0, 400, { name = "recv", peer = 0 }),
+      call(1, 0, 100, 5, { name = "send", peer = 2 }),
+      call(0, 0, 200, 5, { name = "send", peer = 2, comm = "world/1.0" }),
+      call(0, 0, 300, 5, { name = "send", peer = 2 }),
+    }).ranks
+    assert.equal(300, ranks[3].ops.recv.wait_us)
+  end)
+
+  it("lines up the files of several nodes by their origins", function()
+    local first = save(encode({ call(0, 0, 0, 40010), call(1, 0, 0, 40010) }, "1700000000000000000"), "a")
+    local second = save(encode({ call(2, 0, 0, 10) }, "1700000000040000000"), "b")
+    local summary = traces.summary(first, second)
+    assert.same({ 2, 40000 }, { summary.straggler, summary.ranks[1].ops.all_reduce.wait_us })
+  end)
+
+  it("reads a trace from a pipe, and as editors and formatters save it", function()
+    local text = encode { call(0, 0, 1500, 10) }
+    local expected = traces.summary(save(text))
+    assert.same(expected, json.decode(shell.xrun({ "trace", "summary", "--json", "-" }, { stdin = text }).stdout))
+    assert.same(expected, traces.summary(save("\239\187\191" .. text:gsub("\n", "\r\n") .. "\r\n")))
+    assert.same(expected, traces.summary(save((text:gsub(":1500", ":1.5E+3"):gsub("all_", "\\u0061ll_")))))
+  end)
+
+  local whole = encode { call(0, 0, 1, 10) }
+  for cause, text in pairs {
+    ["it is empty"] = "",
+    ["it is truncated"] = whole:sub(1, -20),
+    ["compressed"] = "\31\139\8",
+    ["UTF%-16"] = "\255\254{\0",
+    ["does not start with a JSON object"] = "# nThread 1 nGpus 8",
+    ['no "traceEvents"'] = "{}",
+    ["otherData.format"] = '{"traceEvents":[]}',
+    ["format version 2"] = whole:gsub('"version":1', '"version":2'),
+    ["nested more than 64 deep"] = '{"a":' .. ("["):rep(1e6),
+    ["expected the end of the file"] = whole .. whole,
+    ['"pid" must be a number from 0 to 65535'] = whole:gsub('"pid":0', '"pid":65536'),
+    ['"in_bytes" must be a number'] = whole:gsub('"in_bytes":1000', '"in_bytes":-1'),
+    ['"out_bytes" must be a whole number'] = whole:gsub('"out_bytes":1000', '"out_bytes":0.5'),
+    ['"dur" must be a number'] = whole:gsub('"dur":10', '"dur":1e999999'),
+    ['has no "ts"'] = whole:gsub('"ts"', '"st"'),
+    ["an event must be an object"] = encode { 1 },
+  } do
+    it("refuses a file with the message: " .. cause, function()
+      local result = shell.xrun { "trace", "summary", save(text) }
+      assert.same({ 2, "" }, { result.status, result.stdout })
+      assert.matches("trace.json.*" .. cause, result.stderr)
+    end)
+  end
+end)
