@@ -53,13 +53,20 @@ function trace.active()
   return native.xrun_trace_active(context.get())
 end
 
+local open_regions = 0
+
 ---Opens a region of host time, until the matching `pop`.
 ---@param name string
 function trace.push(name)
   errors.check(native.xrun_trace_region_begin(context.get(), check.string(name, "the region's name")))
+  open_regions = open_regions + 1
 end
 
 function trace.pop()
+  if open_regions == 0 then
+    errors.raise("argument", "xr.trace.pop has no open region to end")
+  end
+  open_regions = open_regions - 1
   errors.check(native.xrun_trace_region_end(context.get()))
 end
 

@@ -79,7 +79,13 @@ void xr_arrivals_add(xr_arrivals *arrivals, const xr_trace_event *event)
     while (*link != NULL && (*link)->identity != event->identity)
         link = &(*link)->next_call;
     xr_arrival *first = *link;
+    /* Nobody joins a call that has timed out: this is a new communicator of the same name. */
+    if (first != NULL && first->timed_out && arrival->begin > first->begin + first->duration) {
+        settle_call(arrivals, link);
+        first = NULL;
+    }
     if (first == NULL) {
+        arrival->next_call = *link;
         *link = arrival;
         return;
     }

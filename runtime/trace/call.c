@@ -1,5 +1,6 @@
 #include "trace/call.h"
 
+#include "base/hash.h"
 #include "base/size.h"
 
 #include <stdio.h>
@@ -120,14 +121,6 @@ xr_trace_sequences *xr_trace_sequences_create(int comm_size)
     return calloc(1, sizeof(xr_trace_sequences) + 2 * (size_t)comm_size * sizeof(uint32_t));
 }
 
-uint64_t xr_trace_hash(uint64_t hash, const void *data, size_t size)
-{
-    const unsigned char *bytes = data;
-    for (size_t i = 0; i < size; i++)
-        hash = (hash ^ bytes[i]) * UINT64_C(0x100000001b3);
-    return hash;
-}
-
 void xr_trace_copy_name(char *field, size_t capacity, const char *name)
 {
     size_t length = strlen(name);
@@ -137,5 +130,5 @@ void xr_trace_copy_name(char *field, size_t capacity, const char *name)
     }
     size_t suffix = sizeof("~12345678");
     memcpy(field, name, capacity - suffix);
-    snprintf(field + capacity - suffix, suffix, "~%08x", (uint32_t)xr_trace_hash(length, name, length));
+    snprintf(field + capacity - suffix, suffix, "~%08x", (uint32_t)xr_hash(0, name, length));
 }

@@ -99,9 +99,6 @@ static inline uint32_t xr_trace_sequences_next(xr_trace_sequences *sequences, co
     return sequences->collectives[call->op]++;
 }
 
-/* FNV-1a, continued from `hash`. */
-uint64_t xr_trace_hash(uint64_t hash, const void *data, size_t size);
-
 /* Copies text into a fixed field. If it is cut, the end becomes a hash, so that names stay distinct. */
 void xr_trace_copy_name(char *field, size_t capacity, const char *name);
 

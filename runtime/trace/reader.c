@@ -1,5 +1,6 @@
 #include "trace/reader.h"
 
+#include "base/hash.h"
 #include "trace/export.h"
 #include "trace/json_reader.h"
 
@@ -159,7 +160,7 @@ static void identify(trace_reader *reader, xr_trace_event *event)
         key[2] = count_of(reader, event->op == XR_TRACE_SEND ? PEER : COMM_RANK, XR_TRACE_RANKS_MAX - 1);
         event->parties = key[1] == key[2] ? 1 : 2;
     }
-    event->identity = xr_trace_hash(xr_trace_hash(strlen(comm), comm, strlen(comm)), key, sizeof(key));
+    event->identity = xr_hash(xr_hash(0, comm, strlen(comm)), key, sizeof(key));
 }
 
 static void describe_call(trace_reader *reader, xr_trace_event *event)
