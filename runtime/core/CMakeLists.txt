@@ -4,7 +4,4 @@ target_sources(
           group.c handles.c pool.c resources.c share.c signature.c stream.c submit.c symmetric.c sync.c
           window_set.c workspace.c)
 include(numerics.cmake)
-include(tracing.cmake OPTIONAL RESULT_VARIABLE tracing)
-if(NOT tracing)
-  target_sources(xrun_objects PRIVATE tracing_off.c)
-endif()
+target_sources(xrun_objects PRIVATE device_timer.c traced_calls.c tracer.c tracing.c)
