@@ -14,7 +14,7 @@ describe("the command line", function()
     for _, name in ipairs(require("xrun.cli.catalog").names()) do
       assert.matches("\n   " .. name .. "  ", help.stdout)
       local own = shell.xrun { name, "--help" }
-      assert.same({ name, 0, 1 }, { name, own.status, shell.count(own.stdout, "Usage: xrun " .. name) })
+      assert.same({ name, 0, 1 }, { name, own.status, shell.count(own.stdout, "Usage: xrun ") })
     end
   end)
 

@@ -48,7 +48,8 @@ local function describe_failure(outcome)
   if kind == "interrupted" then
     return "interrupted"
   end
-  local text = ending.describe(outcome.value):gsub("^stdin:1: ", "")
+  -- An expression's call is a tail call, so error() blames this file for it.
+  local text = ending.describe(outcome.value):gsub("^stdin:1: ", ""):gsub("^xrun/cli/%S+ ", "")
   text = kind and text or "error: " .. text
   -- A traceback tells something only if the error came from a file.
   local frames = ending.frames(outcome)
