@@ -47,8 +47,8 @@ end
 ---@param args string[]
 local function run_chunks(chunks, args)
   local function run_all()
-    for _, chunk in ipairs(chunks) do
-      chunk(unpack(args))
+    for index = 1, #chunks do
+      chunks[index](unpack(args)) -- a variable would lend the chunk its name in tracebacks
     end
   end
   start_ranks(host.options.ranks)

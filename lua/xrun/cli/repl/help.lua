@@ -35,6 +35,16 @@ local function wrap(text)
   return table.concat(lines, "\n")
 end
 
+---@param row string of a Markdown table
+---@return string[]
+local function cells_of(row)
+  local cells = {}
+  for cell in row:sub(2):gsub("\\|", "\0"):gmatch("%s*(.-)%s*|") do
+    cells[#cells + 1] = cell:gsub("%z", "|")
+  end
+  return cells
+end
+
 ---@param block string lines of Markdown up to an empty one
 ---@param page string
 ---@param passages xrun.cli.Passage[]
@@ -45,10 +55,16 @@ local function add_block(block, page, passages)
     passages[#passages + 1] = { kind = kind, title = heading or block, text = heading or block, page = page }
     return
   end
+  local header = cells_of(block:match("[^\n]*"))
   for row in block:gsub("^[^\n]*\n[^\n]*", ""):gmatch("[^\n]+") do
-    local title, rest = row:gsub("\\|", "\0"):match("^|%s*(.-)%s*|(.*)|")
-    local text = title and (title .. "\n" .. wrap((rest:gsub("%s*|", ".")))):gsub("%z", "|")
-    passages[#passages + 1] = title and { kind = "row", title = title, text = text, page = page }
+    local cells = cells_of(row)
+    local lines = { cells[1] }
+    for column = 2, #cells do
+      local label = #cells > 2 and (header[column] or "") .. ": " or ""
+      lines[#lines + 1] = cells[column] ~= "" and wrap(label .. cells[column]) or nil
+    end
+    passages[#passages + 1] =
+      { kind = "row", title = cells[1] or "", text = table.concat(lines, "\n"), page = page }
   end
 end
 
@@ -116,15 +132,30 @@ local function find_topic(passages, name)
   end)
 end
 
+--- Tries ever looser matches: the call as it was asked for, any call of that name, a section, a mention.
 ---@param passages xrun.cli.Passage[]
 ---@param name string
+---@param owner string? "xr." in "xr.tensor"
 ---@return string?
-local function find_call(passages, name)
-  return collect(passages, function(passage)
-    return passage.kind ~= "paragraph" and names_defined(passage.title)[name]
-  end) or find_topic(passages, name) or collect(passages, function(passage)
-    return not passage.text:match("^```") and names_defined(passage.text)[name]
-  end)
+local function find_call(passages, name, owner)
+  local function signature(prefix)
+    return collect(passages, function(passage)
+      return passage.kind ~= "paragraph" and passage.title:find(prefix .. name .. "%s*[({]")
+    end)
+  end
+  local function mention(in_paragraph)
+    return collect(passages, function(passage)
+      local is_code = passage.text:match("^```")
+      return (passage.kind == "paragraph") == in_paragraph
+        and not is_code
+        and names_defined(passage.title)[name]
+    end)
+  end
+  return owner and signature((owner:gsub("%p", "%%%0")))
+    or signature("[.:]")
+    or mention(false)
+    or find_topic(passages, name)
+    or mention(true)
 end
 
 --- The name that a value has in `xr`, in one of its modules, or in the class of a variable's value.
@@ -183,5 +214,8 @@ return function(topic, environment)
   if not name then
     return ("The manual has nothing on this %s. Try help()."):format(type(topic))
   end
-  return find_call(passages, name) or apologise(passages, name)
+  local owner = type(topic) == "string" and topic:match("[%w_]+[.:]")
+    or environment.xr[name] == topic and "xr."
+    or nil
+  return find_call(passages, name, owner) or apologise(passages, name)
 end
