@@ -38,6 +38,11 @@ xrun_context *xr_rank_open(xrun_config config)
     xrun_context *opened = NULL;
     if (xrun_init(&config, &opened) != XRUN_OK)
         return NULL;
+    xrun_trace_options trace = {.struct_size = sizeof trace, .path = place.trace, .collected = true};
+    if (place.trace && xrun_trace_start(opened, &trace) != XRUN_OK) {
+        xrun_destroy(opened);
+        return NULL;
+    }
     context = opened;
     return opened;
 }
