@@ -13,7 +13,8 @@ local LEAST_MARGIN, STANDARD_ERRORS = 0.02, 2
 ---@param leader xrun.Timing
 ---@return boolean
 local function overtakes(challenger, leader)
-  local variance = statistics.median_error(challenger.samples) ^ 2 + statistics.median_error(leader.samples) ^ 2
+  local variance = statistics.median_error(challenger.samples) ^ 2
+    + statistics.median_error(leader.samples) ^ 2
   local margin = math.max(STANDARD_ERRORS * math.sqrt(variance), LEAST_MARGIN * leader.median)
   return challenger.median < leader.median - margin
 end

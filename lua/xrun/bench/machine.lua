@@ -35,7 +35,8 @@ end
 ---@return string name of the GPU, or on the host backend of the CPU
 function machine.device_name()
   local info = xr.info()
-  return info.backend == "host" and find_line("/proc/cpuinfo", "^model name%s*:%s*(.-)%s*$") or info.device_name
+  return info.backend == "host" and find_line("/proc/cpuinfo", "^model name%s*:%s*(.-)%s*$")
+    or info.device_name
 end
 
 ---@return string? label "CPU" or "shared GPU"; nil when each rank has a GPU of its own

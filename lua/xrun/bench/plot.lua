@@ -181,7 +181,12 @@ local function draw_panel(parts, chart, panel, left)
     parts[#parts + 1] = ('<path d="M%d %.1f h%d" stroke="#e4e4e4"/>'):format(left, y, PANEL_WIDTH)
     parts[#parts + 1] = text(left - 8, y + 4, ("%.7g"):format(tick), 'text-anchor="end"')
   end
-  parts[#parts + 1] = ('<path d="M%d %d V%d h%d" fill="none" stroke="#888"/>'):format(left, TOP, bottom, PANEL_WIDTH)
+  parts[#parts + 1] = ('<path d="M%d %d V%d h%d" fill="none" stroke="#888"/>'):format(
+    left,
+    TOP,
+    bottom,
+    PANEL_WIDTH
+  )
   parts[#parts + 1] = text(left, TOP - 12, panel.label, 'font-weight="bold"')
   parts[#parts + 1] = text(left + PANEL_WIDTH / 2, bottom + 38, chart.x_label, centred)
   for index, series in ipairs(panel.series) do

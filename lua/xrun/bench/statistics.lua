@@ -1,7 +1,7 @@
 -- Summaries of timing samples.
 local statistics = {}
 
--- Turns the median absolute deviation of normal samples into the standard error of their median, times sqrt(n).
+-- For n normal samples: the standard error of their median, over their median absolute deviation / sqrt(n).
 local MAD_TO_MEDIAN_ERROR = 1.4826 * 1.2533
 
 ---@param samples number[]

@@ -21,8 +21,18 @@ local xr = require "xrun"
 ---@field quiet boolean? print nothing
 
 local TIME_OPTIONS = { "eager", "iterations", "repeats", "warmup", "budget", "rotate", "comm" }
-local OPTIONS =
-  check.keys { "min", "max", "factor", "sizes", "name", "bus_factor", "plot", "json", "quiet", unpack(TIME_OPTIONS) }
+local OPTIONS = check.keys {
+  "min",
+  "max",
+  "factor",
+  "sizes",
+  "name",
+  "bus_factor",
+  "plot",
+  "json",
+  "quiet",
+  unpack(TIME_OPTIONS),
+}
 local MAX_SIZES = 10000
 
 ---@param options xrun.SweepOptions

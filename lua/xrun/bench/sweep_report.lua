@@ -36,7 +36,8 @@ local LATER_COLUMNS = { headings = { "p50", "p99", "GB/s", "ratio" }, widths = {
 ---@param variants string[]? by default those of the first row
 ---@return xrun.Sweep
 function sweep_report.new(name, bus_factor, variants)
-  local result = { name = name, bus_factor = bus_factor, variants = variants, rows = {}, crossovers = {}, _lines = {} }
+  local result =
+    { name = name, bus_factor = bus_factor, variants = variants, rows = {}, crossovers = {}, _lines = {} }
   return setmetatable(result, Sweep)
 end
 
@@ -59,10 +60,14 @@ end
 ---@return string
 local function heading(self, mode)
   local lines = {
-    ("# Microseconds per call, %s: the slowest rank in each sample."):format(mode == "graph" and "by graph replay" or mode),
+    ("# Microseconds per call, %s: the slowest rank in each sample."):format(
+      mode == "graph" and "by graph replay" or mode
+    ),
   }
   if #self.variants > 1 then
-    lines[#lines + 1] = ("# ratio: the p50 of %s over the variant's, so above 1 is faster."):format(self.variants[1])
+    lines[#lines + 1] = ("# ratio: the p50 of %s over the variant's, so above 1 is faster."):format(
+      self.variants[1]
+    )
   end
   if self.bus_factor ~= 1 then
     lines[#lines + 1] = "# GB/s: " .. units.bus_note(self.bus_factor)
@@ -81,7 +86,8 @@ end
 ---@param timing xrun.Timing
 ---@return number gigabytes_per_second
 local function bandwidth(self, row, timing)
-  return timing.name == self.moves_nothing and 0 or self.bus_factor * (row.moved or row.size) / timing.p50 / 1e9
+  return timing.name == self.moves_nothing and 0
+    or self.bus_factor * (row.moved or row.size) / timing.p50 / 1e9
 end
 
 ---@param self xrun.Sweep
@@ -137,7 +143,8 @@ function Sweep:finish(rivals)
   for i, crossover in ipairs(self.crossovers) do
     parts[i + 1] = ("%s from %s"):format(crossover.to, units.size(crossover.size))
   end
-  local text = table.concat(parts, ", then ") .. (#parts == 1 and "; no crossover" or (" (crossovers: %d)"):format(#parts - 1))
+  local text = table.concat(parts, ", then ")
+    .. (#parts == 1 and "; no crossover" or (" (crossovers: %d)"):format(#parts - 1))
   self._lines[#self._lines + 1] = text
   return text
 end
@@ -171,7 +178,11 @@ function sweep_report.chart(title, curves, bandwidth_label)
     x_label = "Size",
     format_x = units.size,
     panels = {
-      { label = "Time per call (us)" .. (has_tail and ": p50, shaded up to p99" or ""), log = true, series = times },
+      {
+        label = "Time per call (us)" .. (has_tail and ": p50, shaded up to p99" or ""),
+        log = true,
+        series = times,
+      },
       { label = bandwidth_label .. " (GB/s)", series = bandwidths },
     },
   }
@@ -187,7 +198,10 @@ function Sweep:curves(suffix)
       local timing = row.timings[name]
       if timing then
         local rate = bandwidth(self, row, timing)
-        table.insert(curves[i].points, { size = row.size, seconds = timing.p50, tail = timing.p99, bandwidth = rate })
+        table.insert(
+          curves[i].points,
+          { size = row.size, seconds = timing.p50, tail = timing.p99, bandwidth = rate }
+        )
       end
     end
   end

@@ -34,7 +34,10 @@ local function collective(symbol)
     local layout, counts = call.layout, nil
     if layout.send_counts then
       local ranks = call.comm.size
-      counts = { ffi.new("uint64_t[?]", ranks, layout.send_counts), ffi.new("uint64_t[?]", ranks, layout.recv_counts) }
+      counts = {
+        ffi.new("uint64_t[?]", ranks, layout.send_counts),
+        ffi.new("uint64_t[?]", ranks, layout.recv_counts),
+      }
       options.send_counts, options.recv_counts = counts[1], counts[2]
     end
     return function()
@@ -80,7 +83,8 @@ local function hypercube(call, send, recv)
   while width < comm.size do
     local first = comm.rank - comm.rank % width
     local distance = first % (2 * width) == 0 and width or -width
-    local mine, theirs = recv:view(first * chunk, width * chunk), recv:view((first + distance) * chunk, width * chunk)
+    local mine, theirs =
+      recv:view(first * chunk, width * chunk), recv:view((first + distance) * chunk, width * chunk)
     steps[#steps + 1] = exchange(comm, mine, comm.rank + distance, theirs, comm.rank + distance)
     width = 2 * width
   end

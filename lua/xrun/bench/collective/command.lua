@@ -47,7 +47,9 @@ end
 return function(collective)
   return {
     ranks = function(args)
-      return collective_options.parse(collective, args).ranks
+      -- Like mpirun's -n, ours counts processes; so the usual "-g 1" leaves it alone.
+      local asked = collective_options.parse(collective, args).ranks
+      return require("xrun.host").options.ranks or asked
     end,
     main = function(args)
       local options = collective_options.parse(collective, args)

@@ -42,7 +42,12 @@ end
 ---@param digits string decimal, or binary, octal or hexadecimal with C's prefixes, in upper case
 ---@return integer?
 local function read_integer(digits)
-  for _, form in ipairs { { "^0B([01]+)$", 2 }, { "^0X(%x+)$", 16 }, { "^(0[0-7]*)$", 8 }, { "^([1-9]%d*)$", 10 } } do
+  for _, form in ipairs {
+    { "^0B([01]+)$", 2 },
+    { "^0X(%x+)$", 16 },
+    { "^(0[0-7]*)$", 8 },
+    { "^([1-9]%d*)$", 10 },
+  } do
     local value = tonumber(digits:match(form[1]) or "", form[2])
     if value and value < 2 ^ 31 then
       return value

@@ -79,7 +79,8 @@ function json_writer.document(session, run)
   local options, mean, enough = session.options, session:mean_bandwidth()
   local own = output.record(session.collective.name)
   own.bus_factor, own.group_ranks = session.bus_factor, session.comm.size
-  own.algo, own.buffers, own.notes, own.crossovers = options.algo, options.buffers, session.notes, run.crossovers
+  own.algo, own.buffers, own.notes, own.crossovers =
+    options.algo, options.buffers, session.notes, run.crossovers
   local document = {
     version = NCCL_TESTS_LAYOUT_VERSION,
     xrun = own,

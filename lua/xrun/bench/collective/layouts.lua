@@ -40,8 +40,9 @@ end
 ---@return xrun.bench.Layout
 local function whole(request, source)
   local count = request.count
-  local result = { { count = count, source = source, offset = 0 } }
-  return { count = count, span = count, send = count, recv = count, send_at = 0, recv_at = 0, result = result }
+  local layout = { count = count, span = count, send = count, recv = count, send_at = 0, recv_at = 0 }
+  layout.result = { { count = count, source = source, offset = 0 } }
+  return layout
 end
 
 ---@param request xrun.bench.Request
@@ -50,8 +51,9 @@ end
 local function scattered(request, source)
   local chunk = chunk_of(request)
   local span, own = chunk * request.ranks, chunk * request.rank
-  local result = { { count = chunk, source = source, offset = own } }
-  return { count = chunk, span = span, send = span, recv = chunk, send_at = 0, recv_at = own, result = result }
+  local layout = { count = chunk, span = span, send = span, recv = chunk, send_at = 0, recv_at = own }
+  layout.result = { { count = chunk, source = source, offset = own } }
+  return layout
 end
 
 ---@param request xrun.bench.Request
@@ -123,7 +125,8 @@ function layouts.alltoallv(request)
     for peer = 0, request.ranks - 1 do
       local count = request.traffic(rank, peer, total) / request.element_bytes
       if peer == me then
-        layout.recv_counts[rank + 1], layout.result[rank + 1] = count, { count = count, source = rank, offset = sent }
+        layout.recv_counts[rank + 1], layout.result[rank + 1] =
+          count, { count = count, source = rank, offset = sent }
       end
       if rank == me then
         layout.send_counts[peer + 1] = count

@@ -31,16 +31,24 @@ end
 local function settings_line(session)
   local o = session.options
   local step = o.stepfactor > 1 and ("%d(factor)"):format(o.stepfactor) or ("%d(bytes)"):format(o.stepbytes)
-  return ("# nThread %d nGpus %d minBytes %d maxBytes %d step: %s"):format(o.nthreads, o.ngpus, o.minbytes, o.maxbytes, step)
-    .. (" warmup iters: %d iters: %d agg iters: %d"):format(o.warmup_iters, o.iters, o.agg_iters)
-    .. (" validation: %d graph: %d unalign: %d"):format(o.check, o.cudagraph, o.unalign)
+  return table.concat({
+    ("# nThread %d nGpus %d"):format(o.nthreads, o.ngpus),
+    ("minBytes %d maxBytes %d step: %s"):format(o.minbytes, o.maxbytes, step),
+    ("warmup iters: %d iters: %d agg iters: %d"):format(o.warmup_iters, o.iters, o.agg_iters),
+    ("validation: %d graph: %d unalign: %d"):format(o.check, o.cudagraph, o.unalign),
+  }, " ")
 end
 
 ---@param device table an entry of the JSON's `config.devices`
 ---@return string
 local function device_line(device)
   return ("#  Rank %2d Group %2d Pid %6d"):format(device.rank, device.group, device.pid)
-    .. (" on %10s device %2d [%s] %s"):format(device.hostname, device.device, device.device_hex, device.device_info)
+    .. (" on %10s device %2d [%s] %s"):format(
+      device.hostname,
+      device.device,
+      device.device_hex,
+      device.device_info
+    )
 end
 
 ---@param session xrun.bench.Session
@@ -53,7 +61,8 @@ function log_writer.preamble(session, devices)
     ("# Collective test starting: %s_perf"):format(session.collective.name),
   }
   lines[#lines + 1] = not options.compares and settings_line(session) or nil
-  lines[#lines + 1] = options.blocking > 0 and "# Blocking Enabled: " .. BLOCKING_NOTES[options.blocking] or nil
+  lines[#lines + 1] = options.blocking > 0 and "# Blocking Enabled: " .. BLOCKING_NOTES[options.blocking]
+    or nil
   lines[#lines + 1] = "#\n# Using devices"
   for _, device in ipairs(devices) do
     lines[#lines + 1] = device_line(device)
@@ -77,8 +86,10 @@ function log_writer.heading(session)
   local options = session.options
   local count = options.per_iter_timing == 1 and 8 or 4
   local time = options.report_cputime == 1 and "cputime" or "time"
-  local names = half { unpack({ time, "algbw", "busbw", "#wrong", "i_min", "i_max", "i_p99", "i_cv%" }, 1, count) }
-  local measures = half { unpack({ "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(us)", "(us)", "(%)" }, 1, count) }
+  local names =
+    half { unpack({ time, "algbw", "busbw", "#wrong", "i_min", "i_max", "i_p99", "i_cv%" }, 1, count) }
+  local measures =
+    half { unpack({ "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(us)", "(us)", "(%)" }, 1, count) }
   local function centred(title)
     local before = math.floor((#names - #title) / 2)
     return (" "):rep(before) .. title .. (" "):rep(#names - #title - before)
@@ -99,9 +110,12 @@ end
 ---@return string
 local function result_cells(result, samples)
   local wrong = result.nwrong == json.null and "N/A" or ("%g"):format(result.nwrong)
-  local cells = { fitted(result.time or result.cpu_time, 7), fitted(result.alg_bw, 6), fitted(result.bus_bw, 6), wrong }
-  for _, key in ipairs(samples and { "min_us", "max_us", "p99_us", "cv_pct" } or {}) do
-    cells[#cells + 1] = fitted(samples and samples[key], 7)
+  local cells =
+    { fitted(result.time or result.cpu_time, 7), fitted(result.alg_bw, 6), fitted(result.bus_bw, 6), wrong }
+  if samples then
+    for _, key in ipairs { "min_us", "max_us", "p99_us", "cv_pct" } do
+      cells[#cells + 1] = fitted(samples[key], 7)
+    end
   end
   return half(cells)
 end
@@ -110,10 +124,16 @@ end
 ---@param options xrun.bench.Options
 ---@return string
 function log_writer.row(record, options)
-  return ("%12d  %12d  %8s  %6s  %6s"):format(record.size, record.count, record.type, record.redop, record.root)
-    .. result_cells(record.out_of_place, record.out_of_place_per_iter)
-    .. result_cells(record.in_place, record.in_place_per_iter)
-    .. (options.report_timestamps == 1 and ("%21s"):format(os.date(log_writer.TIME_FORMAT)) or "")
+  return ("%12d  %12d  %8s  %6s  %6s"):format(
+    record.size,
+    record.count,
+    record.type,
+    record.redop,
+    record.root
+  ) .. result_cells(record.out_of_place, record.out_of_place_per_iter) .. result_cells(
+    record.in_place,
+    record.in_place_per_iter
+  ) .. (options.report_timestamps == 1 and ("%21s"):format(os.date(log_writer.TIME_FORMAT)) or "")
 end
 
 ---@param label string
@@ -127,7 +147,8 @@ end
 ---@return string
 local function memory_line(held)
   local total = xr.info().allocated_bytes
-  local parts = { units.size(held.start), units.size(held.buffers - held.start), units.size(total - held.buffers) }
+  local parts =
+    { units.size(held.start), units.size(held.buffers - held.start), units.size(total - held.buffers) }
   local text = ("Initialization %s | User-Allocated %s | Collective %s"):format(unpack(parts))
   return log_writer.fact("Memory held by xrun", text .. " | Total " .. units.size(total))
 end
@@ -138,7 +159,10 @@ function log_writer.footer(session)
   local failed, mean, enough = session.failed_checks, session:mean_bandwidth()
   local lines = {
     log_writer.fact("Out of bounds values", ("%d %s"):format(failed, failed > 0 and "FAILED" or "OK")),
-    log_writer.fact("Avg bus bandwidth", ("%g %s"):format(mean, enough and "OK" or enough == false and "FAILED" or "")),
+    log_writer.fact(
+      "Avg bus bandwidth",
+      ("%g %s"):format(mean, enough and "OK" or enough == false and "FAILED" or "")
+    ),
   }
   lines[#lines + 1] = session.options.memory == 1 and memory_line(session.held) or nil
   lines[#lines + 1] = ("#\n# Collective test concluded: %s_perf"):format(session.collective.name)

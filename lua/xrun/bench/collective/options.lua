@@ -117,9 +117,9 @@ local NCCL_TESTS_FLAGS = {
   { "-o --op", "LIST", reductions, { "sum" }, "sum, prod, max, min, avg or all. Default: sum." },
   { "-r --root", "RANK", root, 0, "The root; all or -1 takes each in turn. Default: 0." },
   { "-c --check", "N", integer(0), 1, "Checked runs after each timing. Default: 1." },
-  { "-z --blocking", "0-3", integer(0, 3), 0, "Wait after each iteration: 1 and a barrier, 2 none, 3 an untimed one." },
+  { "-z --blocking", "0-3", integer(0, 3), 0, "Wait per iteration; 1 adds a barrier, 3 an untimed one." },
   { "-G --cudagraph", "N", integer(0), 0, "Capture the iterations in a graph, and launch it N times." },
-  { "-a --average", "0-3", integer(0, 3), 1, "Report rank 0, the mean (default), the fastest or the slowest rank." },
+  { "-a --average", "0-3", integer(0, 3), 1, "Of the ranks: 0 the first, 1 mean (default), 2 min, 3 max." },
   { "-R --local_register", "0|2", integer(0, 2), 0, "2 uses symmetric windows." },
   { "-u --unalign", "N", integer(0), 0, "Shift the buffers by N elements." },
   { "-I --per_iter_timing", "0|1", switch, 0, "Also time each iteration; with -G, each launch." },
@@ -159,20 +159,26 @@ local function build_parser(collective)
   local parser = new_parser(
     "xrun bench " .. collective.name,
     "Times a collective over a range of sizes, with nccl-tests' flags, method and columns.",
-    "Several variants in --algo or --buffers, --overlap and --percentiles each give another table instead: the "
+    "Several variants in --algo or --buffers, --overlap and --percentiles each give another table: the "
       .. "variants interleaved under graph replay, with p50, p99 and crossovers. A LIST is comma-separated."
   )
   local function declare(flags)
     local declared = {}
     for i, flag in ipairs(flags) do
       declared[i] = parser:option(flag[1], flag[5]):argname(flag[2])
+      -- argparse would give each spelling a line, which makes forty flags hard to scan.
+      declared[i]._get_label_lines = function()
+        return { flag[1]:gsub(" ", ", ") .. " " .. flag[2] }
+      end
       if flag[3] then
         declared[i]:convert(flag[3]((flag[1]:gsub(" (.*)", " (%1)"))))
       end
     end
     return unpack(declared)
   end
-  parser:usage(("Usage: xrun [OPTIONS] bench %s [FLAGS...]"):format(collective.name))
+  parser
+    :help_description_margin(36)
+    :usage(("Usage: xrun [OPTIONS] bench %s [FLAGS...]"):format(collective.name))
   parser:group("nccl-tests' flags", declare(NCCL_TESTS_FLAGS))
   parser:group(
     "Beyond nccl-tests",
@@ -211,7 +217,10 @@ local function apply_defaults(parsed)
   end
   parsed.buffers = parsed.buffers or { parsed.local_register == 2 and "window" or "plain" }
   parsed.ranks = (parsed.given.ngpus or parsed.given.nthreads) and parsed.ngpus * parsed.nthreads or nil
-  parsed.compares = #parsed.algo > 1 or #parsed.buffers > 1 or parsed.overlap ~= nil or parsed.percentiles == true
+  parsed.compares = #parsed.algo > 1
+    or #parsed.buffers > 1
+    or parsed.overlap ~= nil
+    or parsed.percentiles == true
 end
 
 ---@param o xrun.bench.Options
@@ -242,12 +251,18 @@ local function find_problem(o, collective)
   local steps = o.maxbytes > o.minbytes and o.stepfactor == 1 and (o.maxbytes - o.minbytes) / o.stepbytes or 0
   local rules = {
     { o.stream_null == 1, "-y 1 (--stream_null) cannot apply: xrun does not use CUDA's null stream" },
-    { o.device_implementation > 0, "-D (--device_implementation) cannot apply: --algo selects xrun's kernels" },
+    {
+      o.device_implementation > 0,
+      "-D (--device_implementation) cannot apply: --algo selects xrun's kernels",
+    },
     { o.given.device_cta_count, "-V (--device_cta_count) cannot apply: xrun sizes its own grids" },
     { o.local_register == 1, "-R 1 (--local_register) cannot apply: xrun registers windows only, with -R 2" },
     { o.given.local_register and o.given.buffers, "-R and --buffers both choose the buffers: give one" },
     { o.minbytes > o.maxbytes, ("-b (%d bytes) is above -e (%d bytes)"):format(o.minbytes, o.maxbytes) },
-    { steps > MAX_SIZES, ("-i (--stepbytes) gives more than %d sizes: raise it, or use -f 2"):format(MAX_SIZES) },
+    {
+      steps > MAX_SIZES,
+      ("-i (--stepbytes) gives more than %d sizes: raise it, or use -f 2"):format(MAX_SIZES),
+    },
     { (o.ranks or 1) > 64, "-g times -t is the number of ranks, which is at most 64" },
     { o.blocking > 0 and o.cudagraph > 0, "-z (--blocking) cannot apply with -G: a graph cannot wait" },
     { o.per_iter_skip > 0 and o.per_iter_timing == 0, "-K (--per_iter_skip) needs -I 1" },

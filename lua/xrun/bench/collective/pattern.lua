@@ -1,4 +1,4 @@
--- Data for checked runs. Values are small integers, chosen so that a reduction is exact in any order and dtype.
+-- Data for checked runs. Values are small integers, so that a reduction is exact in any order and dtype.
 -- They repeat with a prime period: Lua computes one period, the device tiles it, and a chunk that lands at a
 -- wrong offset still shows.
 local xr = require "xrun"
@@ -85,13 +85,14 @@ function pattern.new(dtype, op, comm)
   self.input = two_periods(dtype, function(index)
     return operand(index, op and comm.rank or 0)
   end)
-  self.reduced = op and two_periods(dtype, function(index)
-    local result = operand(index, 0)
-    for rank = 1, ranks - 1 do
-      result = COMBINE[op](result, operand(index, rank))
-    end
-    return op ~= "avg" and result or mantissa_bits and result / ranks or math.floor(result / ranks)
-  end)
+  self.reduced = op
+    and two_periods(dtype, function(index)
+      local result = operand(index, 0)
+      for rank = 1, ranks - 1 do
+        result = COMBINE[op](result, operand(index, rank))
+      end
+      return op ~= "avg" and result or mantissa_bits and result / ranks or math.floor(result / ranks)
+    end)
   -- NCCL multiplies each operand by a rounded 1 / ranks.
   if op == "avg" and mantissa_bits and math.frexp(ranks) ~= 0.5 then
     self.tolerance = 2 * 2 ^ -mantissa_bits

@@ -37,7 +37,7 @@ local WIDEST_ELEMENT = 8
 ---@field variants xrun.bench.Variant[]
 ---@field expected xrun.Tensor bytes
 ---@field notes string[] for the head of the table
----@field held { start: integer, buffers: integer } bytes that xrun held before and after the buffers were made
+---@field held { start: integer, buffers: integer } xrun's bytes before and after the buffers were made
 ---@field records table[] the rows so far, as JSON holds them
 ---@field curves xrun.bench.Curve[]
 ---@field bandwidth { sum: number, count: integer } over the rows so far
@@ -80,7 +80,11 @@ local function check_groups(self)
   end
   self.last_root = smallest - 1
   if (options.ranks or 1) > 1 and options.ranks ~= self.world.size then
-    refuse("-g and -t ask for %d ranks, but the job has %d, with one GPU each", options.ranks, self.world.size)
+    refuse(
+      "-g and -t ask for %d ranks, but the job has %d, with one GPU each",
+      options.ranks,
+      self.world.size
+    )
   elseif self.collective.rooted and options.root > self.last_root then
     refuse("-r (--root) is %d, but the ranks are 0 to %d", options.root, self.last_root)
   end
@@ -97,7 +101,9 @@ local function limit_sizes(self)
   if options.maxbytes > room then
     options.maxbytes = math.floor(room)
     options.minbytes = math.min(options.minbytes, options.maxbytes)
-    self.notes[#self.notes + 1] = ("Reducing maxBytes to %d due to memory limitation"):format(options.maxbytes)
+    self.notes[#self.notes + 1] = ("Reducing maxBytes to %d due to memory limitation"):format(
+      options.maxbytes
+    )
   end
 end
 
@@ -106,7 +112,8 @@ local function load_traffic(self)
   local options, between, is_fixed = self.options, traffic.load(self.comm.size)
   self.traffic = between
   if is_fixed then
-    local request = { count = 0, element_bytes = 1, rank = 0, ranks = self.comm.size, root = 0, traffic = self.traffic }
+    local request =
+      { count = 0, element_bytes = 1, rank = 0, ranks = self.comm.size, root = 0, traffic = self.traffic }
     local needed = layouts.alltoallv(request).span
     if options.minbytes ~= options.maxbytes or options.maxbytes < needed then
       refuse("this traffic matrix needs -b and -e to be equal, and at least %d", needed)

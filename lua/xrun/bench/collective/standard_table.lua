@@ -40,7 +40,8 @@ local function measure(record, placement, cell)
   for rank, reading in ipairs(readings) do
     totals[rank], samples[rank] = reading.total, reading.samples
   end
-  local seconds = options.average == 0 and totals[1] or statistics.summarize(totals)[AVERAGES[options.average]]
+  local seconds = options.average == 0 and totals[1]
+    or statistics.summarize(totals)[AVERAGES[options.average]]
   record.path = record.path or json.or_null(xr.last_path())
 
   local is_checkable = cell.in_place or placement == "out_of_place"
@@ -89,18 +90,20 @@ local function add_curves(series, records)
     local curve = { name = placement:gsub("_", " ") .. session:series_suffix(series), points = {} }
     for i, record in ipairs(records) do
       local result = record[placement]
-      curve.points[i] = { size = record.size, seconds = (result.time or result.cpu_time) / 1e6, bandwidth = result.bus_bw }
+      curve.points[i] =
+        { size = record.size, seconds = (result.time or result.cpu_time) / 1e6, bandwidth = result.bus_bw }
     end
     session.curves[#session.curves + 1] = curve
   end
 end
 
 ---@param series xrun.bench.Series
----@param paths string[] gains the paths that ran, once each
+---@param paths table gains the paths that ran, as a list and as a set
 local function run_series(series, paths)
   local session = series.session
   local options, console = session.options, session.console
-  local sizes = collective_options.sizes(options.minbytes, options.maxbytes, options.stepfactor, options.stepbytes)
+  local sizes =
+    collective_options.sizes(options.minbytes, options.maxbytes, options.stepfactor, options.stepbytes)
   warm_up(series)
   local records = {}
   for _ = 1, options.run_cycles > 0 and options.run_cycles or math.huge do

@@ -21,13 +21,14 @@ local WAIT_AND_BARRIER, WAIT_AND_UNTIMED_BARRIER = 1, 3
 ---@return fun(iteration: integer)
 local function grouped(run, size)
   local pointer = context.get()
-  return size == 1 and run or function(iteration)
-    errors.check(native.xrun_group_begin(pointer))
-    for member = 1, size do
-      run((iteration - 1) * size + member)
+  return size == 1 and run
+    or function(iteration)
+      errors.check(native.xrun_group_begin(pointer))
+      for member = 1, size do
+        run((iteration - 1) * size + member)
+      end
+      errors.check(native.xrun_group_end(pointer))
     end
-    errors.check(native.xrun_group_end(pointer))
-  end
 end
 
 ---Events around each step. Neighbours share one, unless something untimed comes between them.

@@ -24,12 +24,20 @@ local function read_matrix(path)
     errors.raise("file", "%s", problem)
   end
   local rows = {}
-  for line in utf8.from_saved(text --[[@as string]]):gmatch "[^\n]+" do
+  for line in
+    utf8.from_saved(text --[[@as string]]):gmatch "[^\n]+"
+  do
     local row = {}
     for cell in line:gsub("#.*", ""):gmatch "%S+" do
       local bytes = tonumber(cell)
       if not (bytes and bytes >= 0 and bytes < 2 ^ 53) then
-        errors.raise("file", "%s: row %d holds '%s', which is not a byte count", path, #rows + 1, cell:sub(1, 40))
+        errors.raise(
+          "file",
+          "%s: row %d holds '%s', which is not a byte count",
+          path,
+          #rows + 1,
+          cell:sub(1, 40)
+        )
       end
       row[#row + 1] = bytes
     end

@@ -65,13 +65,15 @@ function Trial:bind(slot)
     local first = session.options.unalign + slot * layout.span + at
     return buffer:view(first * self.element_bytes, count, series.dtype)
   end
-  local send = self.in_place and view(variant.recv, layout.send_at, layout.send) or view(variant.send, 0, layout.send)
+  local send = self.in_place and view(variant.recv, layout.send_at, layout.send)
+    or view(variant.send, 0, layout.send)
   local recv = view(variant.recv, self.in_place and layout.recv_at or 0, layout.recv)
-  local call = { comm = session.comm, layout = layout, op = series.op, root = series.root, algo = variant.algo }
+  local call =
+    { comm = session.comm, layout = layout, op = series.op, root = series.root, algo = variant.algo }
   return calls.bind(session.collective.name, call, send, recv), send, recv
 end
 
----Successive calls move through the buffers, as in nccl-tests, so that they do not find their data in a cache.
+---Successive calls move through the buffers, as in nccl-tests, lest they find their data in a cache.
 ---@param most integer calls that the caller will make
 ---@return fun(iteration: integer) run counting from 1
 function Trial:rotation(most)

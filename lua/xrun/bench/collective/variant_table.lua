@@ -1,4 +1,4 @@
--- The table of variants: algorithms and kinds of buffer interleaved under graph replay, perhaps beside compute.
+-- The table of variants: algorithms and buffers interleaved under graph replay, perhaps beside compute.
 local collective_options = require "xrun.bench.collective.options"
 local errors = require "xrun.errors"
 local json = require "xrun.util.json"
@@ -26,7 +26,7 @@ local function make_compute(shape)
       side:wait(fork:record())
       run(iteration)
       xr.matmul(a, b, { out = out, stream = side })
-      xr.default_stream():wait(join:record { stream = side })
+      xr.default_stream:wait(join:record { stream = side })
     end
   end
   return {
@@ -138,9 +138,12 @@ local function run_series(series, compute)
 
   local sweep = sweep_report.new(session.collective.name, session.bus_factor, columns)
   sweep.moves_nothing = MATMUL
-  local sizes = collective_options.sizes(options.minbytes, options.maxbytes, options.stepfactor, options.stepbytes)
+  local sizes =
+    collective_options.sizes(options.minbytes, options.maxbytes, options.stepfactor, options.stepbytes)
   local buffers = table.concat(options.buffers, " and ")
-  console:line(("# %s%s, out of place, on %s buffers"):format(sweep.name, session:series_suffix(series, true), buffers))
+  console:line(
+    ("# %s%s, out of place, on %s buffers"):format(sweep.name, session:series_suffix(series, true), buffers)
+  )
   for i, bytes in ipairs(sizes) do
     console:progress(i - 1, #sizes, units.size(bytes))
     console:line(sweep:add(measure_row(series, bytes, compute)))

@@ -31,7 +31,8 @@ local function make_plans(layers, options)
   local plans = {}
   for i, format in ipairs(options.input) do
     local input, weight = format:match "^[^:]+", format:match "[^:]+$"
-    plans[i] = world:gemm_allreduce { input = input, weight = weight, output = options.output, workspace = workspace }
+    plans[i] =
+      world:gemm_allreduce { input = input, weight = weight, output = options.output, workspace = workspace }
   end
   return plans
 end
@@ -114,7 +115,8 @@ function command.main(args)
   end)
   for _, row in ipairs(run.rows) do
     if not row.correct then
-      return 1, ("config %d gave a wrong result at M %d, %s"):format(row.config, row.m, report.title(row.case))
+      return 1,
+        ("config %d gave a wrong result at M %d, %s"):format(row.config, row.m, report.title(row.case))
     end
   end
   return 0

@@ -118,8 +118,9 @@ local function verify(run, out, expected, k)
   xr.graph(run, 1):launch()
   -- A sum that cancels keeps the rounding of its terms, which grows with the typical element.
   local typical = math.sqrt(k * world.size) / 3
+  local mine = out:compare(expected, { absolute = typical / 16, relative = 2 ^ -7 })
   local worst, wrong = 0.0, 0
-  for _, found in ipairs(world:share(out:compare(expected, { absolute = typical / 16, relative = 2 ^ -7 }))) do
+  for _, found in ipairs(world:share(mine)) do
     local is_number = found.relative_error == found.relative_error
     worst, wrong = math.max(worst, is_number and found.relative_error or math.huge), wrong + found.wrong
   end

@@ -56,29 +56,44 @@ function options.parser()
   local parser = new_parser(
     "xrun bench gemm_allreduce",
     "Times the fused GEMM + all-reduce beside the unfused paths, interleaved, by graph replay.",
-    "A LIST is comma-separated. With no layer, a GPU runs llama3-70b's down projection, and the host backend a "
-      .. "small shape."
+    "A LIST is comma-separated. With no layer, a GPU runs llama3-70b's down projection, and the host "
+      .. "backend a small shape."
   )
   local function list(flag, names, description)
     local help = ("%s: %s, or all."):format(description, table.concat(names, ", "))
-    return parser:option(flag, help):argname("LIST"):convert(arguments.list(arguments.choice(flag, names), names))
+    return parser
+      :option(flag, help)
+      :argname("LIST")
+      :convert(arguments.list(arguments.choice(flag, names), names))
   end
   list("--model", MODEL_NAMES, "Presets")
   list("--layer", LAYER_NAMES, "The presets' layers, down by default")
-  parser:option("--tp", "Split the presets' K this many ways. Default: the number of ranks.")
-    :argname("N"):convert(arguments.integer("--tp", 1))
-  parser:option("--shape", "Weights as NxK, with K per rank, such as 8192x14336.")
-    :argname("LIST"):convert(arguments.list(arguments.extents("--shape", "NxK")))
-  parser:option("-m --m", "Rows of the activations. Default: 1,16,128,2048 on a GPU.")
-    :argname("LIST"):convert(arguments.list(arguments.integer("-m", 1)))
+  parser
+    :option("--tp", "Split the presets' K this many ways. Default: the number of ranks.")
+    :argname("N")
+    :convert(arguments.integer("--tp", 1))
+  parser
+    :option("--shape", "Weights as NxK, with K per rank, such as 8192x14336.")
+    :argname("LIST")
+    :convert(arguments.list(arguments.extents("--shape", "NxK")))
+  parser
+    :option("-m --m", "Rows of the activations. Default: 1,16,128,2048 on a GPU.")
+    :argname("LIST")
+    :convert(arguments.list(arguments.integer("-m", 1)))
   list("--input", FORMATS, "Formats, as ACTIVATIONS[:WEIGHTS]"):default "nvfp4"
-  parser:option("--output", "bf16 or f16.", "bf16")
-    :argname("DTYPE"):convert(arguments.choice("--output", { "bf16", "f16" }))
-  parser:option("--config", "Launch configurations by index, or all. Default: the one that a run would choose.")
-    :argname("LIST"):convert(to_configs)
+  parser
+    :option("--output", "bf16 or f16.", "bf16")
+    :argname("DTYPE")
+    :convert(arguments.choice("--output", { "bf16", "f16" }))
+  parser
+    :option("--config", "Launch configurations by index, or all. Default: the one that a run would choose.")
+    :argname("LIST")
+    :convert(to_configs)
   parser:flag("--tune", "Tune each shape first, which updates the tuning cache.")
-  parser:option("--budget", "Seconds of samples for each path of a row.", "0.03")
-    :argname("SECONDS"):convert(arguments.seconds "--budget")
+  parser
+    :option("--budget", "Seconds of samples for each path of a row.", "0.03")
+    :argname("SECONDS")
+    :convert(arguments.seconds "--budget")
   parser:flag("--json", "Print JSON instead of the table.")
   parser:option("-J --output_file", "Also write the JSON to FILE."):argname "FILE"
   parser:option("--plot", "Draw the times against M in an SVG file."):argname "FILE"
@@ -94,7 +109,8 @@ local function list_layers(given, ranks)
     for _, name in ipairs(given.layer or { "down" }) do
       local shape = MODELS[model][name]
       if shape then
-        layers[#layers + 1] = { name = model .. " " .. name, n = shape[1], k = shape[2] / (given.tp or ranks) }
+        layers[#layers + 1] =
+          { name = model .. " " .. name, n = shape[1], k = shape[2] / (given.tp or ranks) }
       end
     end
   end

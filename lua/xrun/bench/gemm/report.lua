@@ -84,7 +84,8 @@ function report.line(row)
   if not row then
     return line .. "  config, path"
   end
-  local plain = row.gemm_nccl and xr.backend() == "cuda" and not row.registered and "; NCCL on plain buffers" or ""
+  local plain = row.gemm_nccl and xr.backend() == "cuda" and not row.registered and "; NCCL on plain buffers"
+    or ""
   local mark = row.is_default and "*" or ""
   return ("%s  %d%s %s, %s%s"):format(line, row.config, mark, row.config_name, row.fused.path, plain)
 end
@@ -98,7 +99,10 @@ function report.preamble(peaks)
     "# " .. machine.describe(),
     "# Microseconds per call by graph replay: the slowest rank, then the median of interleaved samples.",
     ("# speedup: %s over fused, on the same values in bf16. *: the default configuration."):format(baseline),
-    ("# Measured peaks per rank: memory %.1f GB/s (a copy), tensor %.4g TFLOPS (bf16)."):format(gigabytes, teraflops),
+    ("# Measured peaks per rank: memory %.1f GB/s (a copy), tensor %.4g TFLOPS (bf16)."):format(
+      gigabytes,
+      teraflops
+    ),
   }, "\n")
 end
 
@@ -107,7 +111,13 @@ end
 function report.title(case)
   local layer = case.layer
   local name = layer.name and layer.name .. ", " or ""
-  return ("%sN %d, K %d per rank, %s -> %s"):format(name, layer.n, layer.k, format_name(case), case.gemm.output)
+  return ("%sN %d, K %d per rank, %s -> %s"):format(
+    name,
+    layer.n,
+    layer.k,
+    format_name(case),
+    case.gemm.output
+  )
 end
 
 ---@param rows xrun.bench.GemmRow[] of one shape
@@ -120,7 +130,11 @@ function report.best(rows)
   end
   if #rows > 1 and default then
     local ratio = default.fused.median / best.fused.median
-    return ("# M %d: config %d is fastest; the default takes %.2fx its time"):format(best.m, best.config, ratio)
+    return ("# M %d: config %d is fastest; the default takes %.2fx its time"):format(
+      best.m,
+      best.config,
+      ratio
+    )
   end
   return nil
 end

@@ -59,9 +59,10 @@ end
 
 ---@param rows xrun.bench.Row[]
 ---@param keys string[]
----@return table<string|integer, xrun.bench.Row[]|string> groups by identity, and the identities in order
+---@return table<string, xrun.bench.Row[]> groups by identity
+---@return string[] identities in order
 local function group(rows, keys)
-  local groups = {}
+  local groups, order = {}, {}
   for _, row in ipairs(rows) do
     local parts = {}
     for i, key in ipairs(keys) do
@@ -69,11 +70,11 @@ local function group(rows, keys)
     end
     local identity = table.concat(parts, "\n")
     if not groups[identity] then
-      groups[#groups + 1], groups[identity] = identity, {}
+      order[#order + 1], groups[identity] = identity, {}
     end
     table.insert(groups[identity], row)
   end
-  return groups
+  return groups, order
 end
 
 ---Repeated rows, from -N or from several runs in one log, are samples of one result.
@@ -85,13 +86,15 @@ local function merge(rows, placement)
   for _, row in ipairs(rows) do
     local result = row[placement]
     if result then
-      times[#times + 1], errors[#times + 1], wrong = result.us, result.error_us or 0, wrong + (result.wrong or 0)
+      times[#times + 1], errors[#times + 1], wrong =
+        result.us, result.error_us or 0, wrong + (result.wrong or 0)
     end
   end
   if #times == 0 then
     return nil
   end
-  local error_us = #times >= MIN_REPEATS_FOR_NOISE and statistics.median_error(times) or statistics.median(errors)
+  local error_us = #times >= MIN_REPEATS_FOR_NOISE and statistics.median_error(times)
+    or statistics.median(errors)
   return { us = statistics.median(times), error_us = error_us, wrong = wrong }
 end
 
@@ -101,7 +104,8 @@ end
 ---@param is_empty boolean a row of no bytes, whose time means nothing
 ---@return xrun.bench.Change
 local function judge(old, new, tolerance, is_empty)
-  local change = { old_us = old.us, new_us = new.us, ratio = old.us == new.us and 1 or new.us / old.us, noise = 0 }
+  local change =
+    { old_us = old.us, new_us = new.us, ratio = old.us == new.us and 1 or new.us / old.us, noise = 0 }
   if old.us > 0 then
     change.noise = STANDARD_ERRORS * math.sqrt(old.error_us ^ 2 + new.error_us ^ 2) / old.us
   end
@@ -120,6 +124,7 @@ end
 ---@param tolerance number
 ---@return xrun.bench.Pair? pair nil if the rows have no half in common
 local function pair_up(old, new, tolerance)
+  ---@type table
   local pair = { old = old[1], new = new[1], regressed = false }
   for _, placement in ipairs(PLACEMENTS) do
     local before, after = merge(old, placement), merge(new, placement)
@@ -139,8 +144,10 @@ end
 function comparison.compare(old, new, tolerance)
   local keys = choose_keys(old, new)
   local result = { pairs = {}, only_old = {}, only_new = {}, keys = keys, regressions = 0 }
-  local before, after, matched = group(old, keys), group(new, keys), {}
-  for _, identity in ipairs(before) do
+  local before, old_order = group(old, keys)
+  local after, new_order = group(new, keys)
+  local matched = {}
+  for _, identity in ipairs(old_order) do
     local pair = after[identity] and pair_up(before[identity], after[identity], tolerance)
     if pair then
       result.pairs[#result.pairs + 1], matched[identity] = pair, true
@@ -149,7 +156,7 @@ function comparison.compare(old, new, tolerance)
       table.insert(result.only_old, before[identity][1])
     end
   end
-  for _, identity in ipairs(after) do
+  for _, identity in ipairs(new_order) do
     result.only_new[#result.only_new + 1] = not matched[identity] and after[identity][1] or nil
   end
   return result
@@ -166,7 +173,10 @@ local function infer_collective(rows)
       best, ranks = result, row.ranks
     end
   end
-  for _, collective in ipairs(ranks and catalog.collectives or {}) do
+  if not ranks then
+    return nil
+  end
+  for _, collective in ipairs(catalog.collectives) do
     if math.abs(collective.bus_factor(ranks) * best.alg_bw - best.bus_bw) <= 0.015 + 0.001 * best.bus_bw then
       return collective
     end

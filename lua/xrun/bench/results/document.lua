@@ -35,7 +35,8 @@ local function standard_error(list, skipped, of_median)
   if #samples < 2 then
     return nil
   end
-  return of_median and statistics.median_error(samples) or statistics.summarize(samples).stdev / math.sqrt(#samples - 1)
+  return of_median and statistics.median_error(samples)
+    or statistics.summarize(samples).stdev / math.sqrt(#samples - 1)
 end
 
 ---@param record table
@@ -44,13 +45,18 @@ end
 local function read_result(record, placement)
   local result, samples = fields_of(record[placement]), fields_of(record[placement .. "_per_iter"])
   local us = amount(result.time) or amount(result.cpu_time)
-  return us and {
-    us = us,
-    error_us = standard_error(samples.times_us, amount(samples.skipped_iterations), record.statistic == "median"),
-    wrong = amount(result.nwrong),
-    alg_bw = amount(result.alg_bw),
-    bus_bw = amount(result.bus_bw),
-  }
+  return us
+    and {
+      us = us,
+      error_us = standard_error(
+        samples.times_us,
+        amount(samples.skipped_iterations),
+        record.statistic == "median"
+      ),
+      wrong = amount(result.nwrong),
+      alg_bw = amount(result.alg_bw),
+      bus_bw = amount(result.bus_bw),
+    }
 end
 
 ---@param record table
@@ -104,7 +110,8 @@ end
 ---@return string? problem
 return function(text)
   -- nccl-tests prints an infinite bandwidth as C does.
-  local document, problem = json.decode((text:gsub('(_bw":%s*)%-?inf', "%1null"):gsub('(dth":%s*)%-?inf', "%1null")))
+  local document, problem =
+    json.decode((text:gsub('(_bw":%s*)%-?inf', "%1null"):gsub('(dth":%s*)%-?inf', "%1null")))
   if problem then
     return nil, "it is not valid JSON: " .. problem
   end

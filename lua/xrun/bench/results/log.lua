@@ -48,10 +48,10 @@ local function is_cell(word)
   return word == "N/A" or to_number(word) ~= nil
 end
 
----A rate is printed with decimals unless it fills its column, which tells it from a root or an error count.
+---A time or a rate has decimals unless it fills its column, which tells it from a root or an error count.
 ---@param word string
 ---@return boolean
-local function is_rate(word)
+local function is_measure(word)
   return to_number(word) ~= nil and (#word >= 5 or not word:find "^%-?%d+$")
 end
 
@@ -62,8 +62,13 @@ end
 ---@return xrun.bench.Result?
 local function read_half(reader, cells, first, count)
   local time, check_cell = to_number(cells[first]), count > 3 and cells[first + 3] or "N/A"
-  local is_sound = time and time >= 0 and time < math.huge and is_rate(cells[first + 1]) and is_rate(cells[first + 2])
-  if not is_sound or check_cell:find "^%d+%.%d+$" then
+  local is_sound = time
+    and time >= 0
+    and time < math.huge
+    and is_measure(cells[first + 1])
+    and is_measure(cells[first + 2])
+  local may_be_cut = #cells < 8
+  if not is_sound or check_cell:find "^%d+%.%d+$" or may_be_cut and not is_measure(cells[first]) then
     return nil
   end
   local us = time * reader.microseconds
@@ -162,7 +167,8 @@ local function start_row(reader, line, number)
     local prefix, size = words[at - 2]:match "^(.*[]:>|])(%d+)$"
     size = size or words[at - 2]:match "^%d+$"
     if TYPES[words[at]] and size and #size < 17 and words[at - 1]:find "^%d+$" then
-      local row = { size = tonumber(size), type = TYPES[words[at]], benchmark = reader.benchmark, ranks = reader.ranks }
+      local row =
+        { size = tonumber(size), type = TYPES[words[at]], benchmark = reader.benchmark, ranks = reader.ranks }
       row.redop, row.is_cpu_time = REDOPS[words[at + 1]] and words[at + 1] or nil, reader.is_cpu_time
       local cells, next_word = {}, row.redop and at + 2 or at + 1
       while words[next_word] and is_cell(words[next_word]) and #cells <= MAX_CELLS do
@@ -260,7 +266,8 @@ end
 ---@param text string with plain line ends
 ---@return xrun.bench.Results
 return function(text)
-  local reader = { results = { rows = {}, unreadable = {} }, hosts = {}, microseconds = 1, full_cells = 8 }
+  local results = { rows = {}, unreadable = {}, unit = "line" }
+  local reader = { results = results, hosts = {}, microseconds = 1, full_cells = 8 }
   local number = 0
   for raw in (text .. "\n"):gmatch "([^\n]*)\n" do
     number = number + 1
@@ -271,5 +278,5 @@ return function(text)
     end
   end
   close_row(reader)
-  return reader.results
+  return results
 end

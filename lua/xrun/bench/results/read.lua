@@ -30,11 +30,23 @@ local utf8 = require "xrun.util.utf8"
 ---@class xrun.bench.Results
 ---@field rows xrun.bench.Row[]
 ---@field unreadable integer[] the rows that were left out, by number
----@field unit string? what those numbers count: lines by default
+---@field unit "line"|"result" what those numbers count
 
 local read = {}
 
 local MAX_FILE_BYTES = 2 ^ 26
+
+---@param text string
+---@param results xrun.bench.Results
+---@return string
+local function explain_no_rows(text, results)
+  if results.unreadable[1] then
+    return ("no row is readable; the first is %s %d"):format(results.unit, results.unreadable[1])
+  elseif text:find "%S" then
+    return "it has no result rows: expected the JSON or the text table of xrun bench or nccl-tests"
+  end
+  return "it is empty"
+end
 
 ---@param text string
 ---@return xrun.bench.Results? results with at least one row
@@ -47,10 +59,7 @@ function read.text(text)
   local is_json = text:find '^%s*{%s*["}]' or text:find "^%s*%[%s*[]{[]"
   local results, problem = (is_json and read_document or read_log)(text)
   if results and #results.rows == 0 then
-    local first = results.unreadable[1]
-    return nil, first and ("no row is readable; the first is %s %d"):format(results.unit or "line", first)
-      or text:find "%S" and "it has no result rows: expected the JSON or the text table of xrun bench or nccl-tests"
-      or "it is empty"
+    return nil, explain_no_rows(text, results)
   end
   return results, problem
 end

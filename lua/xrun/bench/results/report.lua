@@ -95,7 +95,8 @@ function report.list_rows(rows, keys)
   for i = 1, math.min(#rows, MAX_LISTED) do
     names[i] = table.concat(identity(rows[i], keys), " ")
   end
-  return table.concat(names, ", ") .. (#rows > MAX_LISTED and (" and %d more"):format(#rows - MAX_LISTED) or "")
+  return table.concat(names, ", ")
+    .. (#rows > MAX_LISTED and (" and %d more"):format(#rows - MAX_LISTED) or "")
 end
 
 ---@param comparing xrun.bench.Comparing
@@ -109,7 +110,8 @@ function report.text(comparing)
   end
   for _, side in ipairs { "old", "new" } do
     local alone = result["only_" .. side]
-    lines[#lines + 1] = alone[1] and ("Only in the %s file: %s."):format(side, report.list_rows(alone, result.keys))
+    lines[#lines + 1] = alone[1]
+      and ("Only in the %s file: %s."):format(side, report.list_rows(alone, result.keys))
   end
   local counts = result.regressions > 0 and ("%d of %d rows"):format(result.regressions, #result.pairs)
   lines[#lines + 1] = ("%s regressed by more than %g%%."):format(
@@ -148,7 +150,8 @@ function report.json(comparing)
   document.max_regress, document.regressed = comparing.tolerance, result.regressions > 0
   for i, pair in ipairs(result.pairs) do
     local record = with_change(identity_record(pair.new), pair.out_of_place)
-    record.in_place, record.regressed = pair.in_place and with_change({}, pair.in_place) or json.null, pair.regressed
+    record.in_place, record.regressed =
+      pair.in_place and with_change({}, pair.in_place) or json.null, pair.regressed
     for side, rate in pairs(pair.out_of_place and rates or {}) do
       record[side .. "_algbw"], record[side .. "_busbw"], record[side .. "_bus_factor"] =
         rate(pair[side], record[side .. "_us"])

@@ -42,7 +42,7 @@ local function select_benchmark(args)
   if not collective then
     explain(word)
   end
-  return require "xrun.bench.collective.command"(collective), flags
+  return require "xrun.bench.collective.command"(collective --[[@as xrun.bench.Collective]]), flags
 end
 
 return {

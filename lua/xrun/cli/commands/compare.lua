@@ -42,7 +42,7 @@ local function load_results(path)
   local results = require("xrun.bench.results.read").file(path)
   local skipped = results.unreadable
   if skipped[1] then
-    say("%s: left out %d unreadable rows, the first at %s %d", path, #skipped, results.unit or "line", skipped[1])
+    say("%s: left out %d unreadable row(s), the first at %s %d", path, #skipped, results.unit, skipped[1])
   end
   return results
 end

@@ -1,0 +1,129 @@
+local json = require "xrun.util.json"
+local shell = require "tests.cli.support.shell"
+
+describe("xrun compare", function()
+  local folder
+
+  setup(function()
+    folder = shell.tempdir()
+  end)
+
+  teardown(function()
+    shell.remove(folder)
+  end)
+
+  local function row(size, us, options)
+    options = options or {}
+    local format = "%d %d %s %s -1 %.2f 0.00 0.00 %d %.2f 0.00 0.00 0\n"
+    return format:format(
+      size,
+      size / 4,
+      options.type or "float",
+      options.op or "sum",
+      us,
+      options.wrong or 0,
+      options.in_place or us
+    )
+  end
+
+  local function compare(old, new, ...)
+    local old_path, new_path = shell.write(folder .. "/old", old), shell.write(folder .. "/new", new)
+    return shell.xrun { "compare", old_path, new_path, ... }
+  end
+
+  local function verdict(old, new, ...)
+    local result = compare(old, new, "--json", ...)
+    local document = json.decode(result.stdout)
+    assert.equal(document.regressed and 1 or 0, result.status)
+    return document
+  end
+
+  local function sampled(us, samples)
+    local record = { size = 8, type = "float", statistic = "median", out_of_place = { time = us } }
+    record.out_of_place_per_iter = { times_us = samples }
+    return json.encode { results = { record } }
+  end
+
+  it("fails past --max-regress, which is 5% by default", function()
+    assert.is_false(verdict(row(8, 100), row(8, 105)).regressed)
+    assert.is_true(verdict(row(8, 100), row(8, 106)).regressed)
+    assert.is_false(verdict(row(8, 100), row(8, 106), "--max-regress", "10%").regressed)
+    assert.is_true(verdict(row(8, 100), row(8, 101), "--max-regress", "0.5%").regressed)
+    assert.matches("1.060.*REGRESSED.*1 of 1 rows regressed", compare(row(8, 100), row(8, 106)).stdout)
+  end)
+
+  it("fails for a row that is slower in place, or wrong", function()
+    assert.is_true(verdict(row(8, 100), row(8, 100, { in_place = 120 })).regressed)
+    local heading = "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n"
+    assert.equal("wrong", verdict(row(8, 100), heading .. row(8, 50, { wrong = 1 })).rows[1].verdict)
+  end)
+
+  it("does not judge rows of no bytes", function()
+    assert.is_false(verdict(row(0, 0.1) .. row(8, 5), row(0, 0.3) .. row(8, 5)).regressed)
+  end)
+
+  it("matches by size and type in any order, and lists the rest", function()
+    local half = { type = "half" }
+    local document =
+      verdict(row(8, 10) .. row(8, 20, half) .. row(16, 1), row(32, 1) .. row(8, 19, half) .. row(8, 9))
+    assert.equal(2, #document.rows)
+    assert.same({ 8, 10, 9 }, { document.rows[1].size, document.rows[1].old_us, document.rows[1].new_us })
+    assert.same(
+      { "half", 20, 19 },
+      { document.rows[2].type, document.rows[2].old_us, document.rows[2].new_us }
+    )
+    assert.same({ 16, 32 }, { document.only_old[1].size, document.only_new[1].size })
+  end)
+
+  it("keeps the reductions of one file apart", function()
+    local document = verdict(row(8, 10) .. row(8, 50, { op = "prod" }), row(8, 50, { op = "prod" }))
+    assert.same({ 1, 50 }, { #document.rows, document.rows[1].old_us })
+  end)
+
+  it("allows for the noise of samples, and of repeated rows", function()
+    local steady, noisy = { 109, 110, 110, 110, 111 }, { 80, 95, 110, 125, 140 }
+    assert.is_true(verdict(sampled(100, { 99, 100, 101 }), sampled(110, steady)).regressed)
+    assert.equal("noise", verdict(sampled(100, { 99, 100, 101 }), sampled(110, noisy)).rows[1].verdict)
+    assert.is_true(verdict(sampled(100, { 99, 100, 101 }), sampled(200, noisy)).regressed)
+    local repeated = verdict(row(8, 100), row(8, 80) .. row(8, 110) .. row(8, 140)).rows[1]
+    assert.same({ 110, "noise" }, { repeated.new_us, repeated.verdict })
+  end)
+
+  it("recomputes bus bandwidth from an old log, and calls it normalised", function()
+    local log = "# Using devices\n"
+    for rank = 0, 7 do
+      log = log .. ("#   Rank  %d Pid 1 on node device  %d [0x00] GPU\n"):format(rank, rank)
+    end
+    log = log .. "8589934592 2147483648 float sum 63896 134.44 235.26 N/A 63959 134.30 235.03 N/A\n"
+    assert.matches("134.44 +235.26.*algbw x 1.75, a normalised figure", compare(log, log).stdout)
+    local doubled = verdict(log, (log:gsub("63896", "31948"))).rows[1]
+    assert.near(2 * 235.26, doubled.new_busbw, 0.01)
+  end)
+
+  it("says which rows it could not read", function()
+    local result = compare(row(8, 1), row(8, 1) .. "16 4 float sum -1 12.")
+    assert.equal(0, result.status)
+    assert.matches("1 unreadable row.*line 2", result.stderr)
+  end)
+
+  it("gives status 2 and the cause for what it cannot compare", function()
+    local function refusal(result)
+      assert.same({ 2, "" }, { result.status, result.stdout })
+      return result.stderr
+    end
+    assert.matches("no rows match by size, type", refusal(compare(row(8, 1), row(8, 1, { type = "half" }))))
+    local gather, scatter =
+      "# Collective test starting: gather_perf\n", "# Collective test starting: scatter_perf\n"
+    assert.matches(
+      "8 float gather.*8 float scatter",
+      refusal(compare(gather .. row(8, 1), scatter .. row(8, 1)))
+    )
+    assert.matches("/new: it is empty", refusal(compare(row(8, 1), "")))
+    assert.matches("No such file", refusal(shell.xrun { "compare", folder .. "/none", folder .. "/old" }))
+    assert.matches(
+      "limit of 67108864 bytes",
+      refusal(shell.xrun { "compare", "/dev/zero", folder .. "/old" })
+    )
+    assert.matches("write 5%% or 0.05%%", refusal(compare(row(8, 1), row(8, 1), "--max-regress", "0.05")))
+  end)
+end)

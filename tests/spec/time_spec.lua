@@ -1,0 +1,153 @@
+-- These specs count calls and hold times to lower bounds only, so that a busy machine cannot fail them.
+local statistics = require "xrun.bench.statistics"
+local xr = require "xrun"
+
+local world = xr.world()
+local QUICK = { budget = 0 }
+
+local function kind_of(fn, ...)
+  local ok, failure = pcall(fn, ...)
+  assert.is_false(ok)
+  return failure.kind, failure.message
+end
+
+describe("xr.time", function()
+  local x
+
+  local function reduce()
+    world:all_reduce(x)
+  end
+
+  setup(function()
+    x = xr.tensor("f32", 64)
+  end)
+
+  teardown(function()
+    x:close()
+  end)
+
+  it("gives every rank the same summary of its samples", function()
+    local timing = xr.time(reduce, { iterations = 4, repeats = 6 })
+    assert.same({ 6, 4, "graph" }, { #timing.samples, timing.iterations, timing.mode })
+    assert.equal(statistics.median(timing.samples), timing.median)
+    assert.is_true(0 < timing.min and timing.min <= timing.p50 and timing.p50 <= timing.p99)
+    assert.equal(timing.max, timing.p99)
+    for _, samples in ipairs(world:share(timing.samples)) do
+      assert.same(timing.samples, samples)
+    end
+  end)
+
+  it("names the path, and labels CPU and shared-GPU figures", function()
+    reduce()
+    local path, info = xr.last_path(), xr.info()
+    local timing = xr.time(reduce, { iterations = 2, repeats = 1 })
+    assert.equal(path, timing.path)
+    assert.equal(
+      info.backend == "host" and "CPU" or info.ranks_per_device > 1 and "shared GPU" or nil,
+      timing.label
+    )
+    assert.matches("1 samples of 2 calls; graph replay, path " .. path, tostring(timing), 1, true)
+  end)
+
+  it("captures the calls once, numbered from 1, and replays their work", function()
+    local seen, marks = {}, xr.tensor("f32", 3)
+    xr.time(function(iteration)
+      seen[#seen + 1] = iteration
+      marks:view(iteration - 1, 1):fill(iteration)
+    end, { iterations = 3, repeats = 2, warmup = 0 })
+    assert.same({ 1, 2, 3 }, seen)
+    assert.same({ 1, 2, 3 }, marks:totable())
+  end)
+
+  it("takes the slowest rank", function()
+    local timing = xr.time(function()
+      xr.sleep(world.rank == world.size - 1 and 0.01 or 0)
+    end, { eager = true, iterations = 1, repeats = 2 })
+    assert.is_true(timing.min >= 0.01)
+  end)
+
+  it("makes the same number of calls on ranks of unequal speed", function()
+    local calls = 0
+    xr.time(function()
+      calls = calls + 1
+      xr.sleep(world.rank == 0 and 0.001 or 0)
+    end, { eager = true, budget = 0.01 })
+    for _, theirs in ipairs(world:share(calls)) do
+      assert.equal(calls, theirs)
+    end
+  end)
+
+  it("interleaves variants, and gives them by position and by name", function()
+    local order = ""
+    local function noting(name)
+      return function()
+        order = order .. name
+      end
+    end
+    local options = { eager = true, iterations = 1, repeats = 3, warmup = 0 }
+    local timings = xr.time({ { "b", noting "b" }, { "a", noting "a" } }, options)
+    assert.equal("baabba", order)
+    assert.equal(timings.b, timings[1])
+    assert.equal("a", xr.time({ b = noting "b", a = noting "a" }, options)[1].name)
+  end)
+
+  it("sizes a sample to whole rotations", function()
+    assert.equal(0, xr.time(reduce, { rotate = 7, budget = 0 }).iterations % 7)
+  end)
+
+  it("can run on one rank alone", function()
+    if world.rank == 0 then
+      local timing = xr.time(function()
+        x:fill(0)
+      end, { comm = false, iterations = 1, repeats = 2 })
+      assert.equal(2, #timing.samples)
+    end
+    world:barrier()
+  end)
+
+  it("leaves nothing open, after an error too", function()
+    reduce()
+    local before = #world:resources()
+    xr.time(reduce, { iterations = 1, repeats = 1 })
+    local kind, message = kind_of(xr.time, { { "first", reduce }, { "waits", xr.sync } }, QUICK)
+    assert.equal("argument", kind)
+    assert.matches("eager = true", message)
+    assert.equal(before, #world:resources())
+  end)
+
+  it("refuses what it cannot time", function()
+    for _, work in ipairs { 5, {}, { reduce }, { a = 1 }, { { "a", reduce }, { "a", reduce } } } do
+      assert.equal("argument", (kind_of(xr.time, work)))
+    end
+    for _, options in ipairs { { reps = 1 }, { repeats = 0 }, { iterations = 1.5 }, { comm = 1 }, 3 } do
+      assert.equal("argument", (kind_of(xr.time, reduce, options)))
+    end
+  end)
+end)
+
+describe("xr.bench.sweep", function()
+  local function on_a_window(bytes)
+    local x = world:window("f32", bytes / 4):fill(0)
+    return function()
+      world:all_reduce(x)
+    end
+  end
+
+  it("times each size in a scope of its own", function()
+    local in_use = world:pool():stats().in_use
+    local sweep = xr.bench.sweep(
+      on_a_window,
+      { min = 64, max = "1K", factor = 4, iterations = 2, repeats = 3, quiet = true }
+    )
+    assert.same({ 64, 256, 1024 }, { sweep.rows[1].size, sweep.rows[2].size, sweep.rows[3].size })
+    assert.equal(3, #sweep.rows[3].timings[1].samples)
+    assert.matches("p50 +p99.*1 KiB", tostring(sweep))
+    assert.equal(in_use, world:pool():stats().in_use)
+  end)
+
+  it("refuses bad sizes, and a file that it could not write, before it runs", function()
+    assert.equal("argument", (kind_of(xr.bench.sweep, error, { min = "2K", max = "1K" })))
+    assert.equal("argument", (kind_of(xr.bench.sweep, error, { sizes = { 8 }, max = 8 })))
+    assert.equal("file", (kind_of(xr.bench.sweep, error, { plot = "/dev/null/chart.svg" })))
+  end)
+end)
