@@ -3,6 +3,11 @@ local shell = require "tests.cli.support.shell"
 local FAKE = shell.build_dir .. "/tests/fake_gpus/libfake_gpus.so"
 
 describe("the launcher with GPUs", function()
+  if not shell.exists(FAKE) then
+    pending("needs a build with XRUN_TESTS")
+    return
+  end
+
   local folder
 
   local function with(changes)
@@ -26,7 +31,7 @@ describe("the launcher with GPUs", function()
   end
 
   local function run(ranks, chunk, changes)
-    return shell.xrun({ "--bind", "none", "-n", ranks, "-e", chunk }, with(changes))
+    return shell.xrun({ "-n", ranks, "-e", chunk }, with(changes))
   end
 
   local function printing(variable)
@@ -43,29 +48,27 @@ describe("the launcher with GPUs", function()
   end
 
   before_each(function()
-    if not shell.exists(FAKE) then
-      return
-    end
     folder = shell.tempdir()
     shell.write(folder .. "/log", "")
   end)
 
   after_each(function()
-    if folder then
-      shell.remove(folder)
-    end
+    shell.remove(folder)
   end)
-
-  if not shell.exists(FAKE) then
-    pending("needs a build with XRUN_TESTS")
-    return
-  end
 
   it("starts one rank per GPU, without MPS", function()
     local chunk = "print(require('xrun.host').options.backend)"
-    local result = shell.xrun({ "--bind", "none", "-e", chunk }, with { FAKE_GPUS = "3" })
+    local result = shell.xrun({ "-e", chunk }, with { FAKE_GPUS = "3" })
     assert.same({ status = 0, stdout = ("cuda\n"):rep(3), stderr = "" }, result)
     assert.equal("", log())
+  end)
+
+  it("binds each rank to its GPU, unless told not to", function()
+    local chunk = "print(require('xrun.host').rank, os.getenv 'FAKE_BOUND_TO')"
+    local lines = shell.lines(run(3, chunk, { FAKE_GPUS = "2" }).stdout)
+    table.sort(lines)
+    assert.same({ "0\tffff:00:00.0", "1\tffff:01:00.0", "2\tffff:00:00.0" }, lines)
+    assert.equal("0\tnil\n", shell.xrun({ "--bind", "none", "-e", chunk }, with()).stdout)
   end)
 
   it("starts two host ranks where there is no GPU", function()
@@ -136,7 +139,7 @@ describe("the launcher with GPUs", function()
 
   for name, sign in pairs { launcher = 1, ["process group"] = -1 } do
     it("removes the daemon when the " .. name .. " is killed", function()
-      local job = shell.start({ "--bind", "none", "-n", 2, "-e", "print 'up' while true do end" }, with())
+      local job = shell.start({ "-n", 2, "-e", "print 'up' while true do end" }, with())
       job:await("stdout", "up\nup\n")
       assert.is_false(daemon_is_gone())
       shell.kill("KILL", sign * job.pid)

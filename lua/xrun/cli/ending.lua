@@ -95,11 +95,35 @@ function ending.protect(fn)
   return host.protect(fn, raise_interrupted)
 end
 
+-- Nothing is left to wait for after the script's own shutdown, or inside a capture that it has abandoned.
+local NOTHING_QUEUED = { argument = true, closed = true }
+
+--- A script that has not waited for its last calls must not pass if they have failed.
+local function await_queued_work()
+  local errors = require "xrun.errors"
+  if require("xrun.native").xrun_sync(host.context()) ~= 0 then
+    local failure = errors.last()
+    if not NOTHING_QUEUED[failure.kind] then
+      error(failure)
+    end
+  end
+end
+
+local function settle()
+  local outcome = host.has_context() and ending.protect(await_queued_work)
+  if outcome and not outcome.ok then
+    ending.crash { ok = false, value = outcome.value }
+  end
+end
+
 ---@param code any
 local function exit_from_script(code)
   local status = code == false and 1 or (code == nil or code == true) and 0 or tonumber(code)
   if not status or status % 1 ~= 0 then
     error("bad argument #1 to 'exit' (integer or boolean expected)", 2)
+  end
+  if status == 0 then
+    settle()
   end
   -- The system keeps eight bits, and 256 failures must not read as success.
   ending.exit(status ~= 0 and status % 256 == 0 and 1 or status % 256)
@@ -117,6 +141,8 @@ function ending.run(program, command)
   local status = outcome.value or 0
   if status ~= 0 then
     host.fail(status)
+  else
+    settle()
   end
   tear_down(status)
 end

@@ -25,7 +25,7 @@ local function find_busted()
   end
 end
 
---- Checks the paths to run, and lets specs require what lies beside them.
+--- Checks the paths to run, and lets specs require what lies beside them, or `tests.*` from any folder.
 ---@param parsed table
 local function settle_roots(parsed)
   local path = require "pl.path"
@@ -46,7 +46,12 @@ local function settle_roots(parsed)
     if not path.exists(place) then
       refuse(2, ("cannot read %s: No such file or directory"):format(root))
     end
-    package.path = ("%s;%s/?.lua"):format(package.path, path.isdir(place) and place or path.dirname(place))
+    local folder = path.isdir(place) and place or path.dirname(place)
+    package.path = ("%s;%s/?.lua;%s/?.lua"):format(
+      package.path,
+      folder,
+      folder:match("^(.*)/tests/") or folder
+    )
   end
 end
 
