@@ -30,6 +30,7 @@ typedef struct xr_comm {
 
     xr_list cleanups;
     xr_list gemms;
+    struct xr_tunings *tunings; /* NULL until its first GEMM */
     xr_list workspaces;
     xr_pool pool;
     struct xr_workspace *default_workspace;

@@ -1,13 +1,9 @@
-/* A fused GEMM's plan: its formats, its workspace, and what it has learned about shapes. */
+/* A fused GEMM's plan: its formats, its workspace and its configurations. */
 #ifndef XR_CORE_GEMM_H
 #define XR_CORE_GEMM_H
 
 #include "core/comm.h"
-
-typedef struct {
-    uint64_t m, n, k;
-    int config; /* from 0 */
-} xr_tuned_shape;
+#include "core/workspace.h"
 
 typedef struct xr_gemm {
     xr_link link;
@@ -20,10 +16,15 @@ typedef struct xr_gemm {
     xr_buffer *scratch;       /* rank-local; it grows with the shapes */
     const char *const *config_names;
     int config_count;
-    XR_VECTOR(xr_tuned_shape) tuned;
 } xr_gemm;
 
 xrun_status xr_gemm_find(xrun_context *context, xrun_gemm handle, xr_gemm **gemm);
+
+/* The defaults must have been filled in. */
+xrun_status xr_gemm_check_types(const xrun_gemm_types *types);
+
+/* Collective if it has to make the default workspace. */
+xrun_status xr_gemm_workspace(const xr_gemm *gemm, xr_workspace **workspace);
 
 void xr_gemms_close_all(xr_comm *comm);
 

@@ -31,6 +31,8 @@ const char *xr_call_name(int call)
         [XR_CALL_FREEZE] = "pool freeze",
         [XR_CALL_TRIM] = "pool trim",
         [XR_CALL_WORKSPACE] = "workspace",
+        [XR_CALL_FIRST_GEMM] = "create first GEMM",
+        [XR_CALL_TUNE] = "tune",
     };
     return names[call];
 }
@@ -76,6 +78,10 @@ static void add_arguments(xr_text *text, const xr_signature *call)
         break;
     case XR_CALL_GEMM:
         add_gemm(text, call);
+        break;
+    case XR_CALL_TUNE:
+        xr_text_add(text, "M %" PRIu64 ", N %" PRIu64 ", K %" PRIu64, call->count, call->detail[0],
+                    call->detail[1]);
         break;
     case XR_CALL_REPLAY:
         xr_text_add(text, "%" PRIu64 " collectives, hash %08" PRIx32, call->count, (uint32_t)call->detail[0]);
@@ -151,7 +157,7 @@ static const char *difference(const xr_signature *a, const xr_signature *b)
         return "dtype";
     if (a->call <= XR_ALL_TO_ALL)
         return collective_difference(a, b);
-    if (a->call == XR_CALL_GEMM)
+    if (a->call == XR_CALL_GEMM || a->call == XR_CALL_TUNE)
         return gemm_difference(a, b);
     if (a->call == XR_CALL_REPLAY)
         return "which graph it launches";

@@ -20,6 +20,8 @@ typedef enum {
     XR_CALL_FREEZE,
     XR_CALL_TRIM,
     XR_CALL_WORKSPACE,
+    XR_CALL_FIRST_GEMM,
+    XR_CALL_TUNE,
     XR_CALL_COUNT,
 } xr_call;
 
@@ -34,6 +36,7 @@ enum {
 /*
  * Calls other than the collectives use the fields so:
  *   GEMM       count M, detail N and K, `root` the configuration, `send` the workspace and operand formats
+ *   tune       count M, detail N and K
  *   replay     count of collectives, detail a hash of their signatures
  *   window     count of bytes, `recv` the idle window that it takes, else detail a hash of the idle ones
  *   workspace  count of bytes, `root` the multicast mode, detail whether it becomes the default

@@ -48,8 +48,8 @@ static bool unpack_entry(json_t *entry, xr_tuning_key *key, xr_tuning *tuning)
     json_int_t k = 0;
     int failed =
         json_unpack(entry, ENTRY_FORMAT, "device", &key->device, "ranks", &key->ranks, "ranks_per_device",
-                    &key->ranks_per_device, "input", &key->input, "weight", &key->weight, "output",
-                    &key->output, "m", &m, "n", &n, "k", &k, "config", &tuning->config);
+                    &key->ranks_per_device, "input", &tuning->input, "weight", &tuning->weight, "output",
+                    &tuning->output, "m", &m, "n", &n, "k", &k, "config", &tuning->config);
     tuning->m = (uint64_t)m;
     tuning->n = (uint64_t)n;
     tuning->k = (uint64_t)k;
@@ -59,18 +59,16 @@ static bool unpack_entry(json_t *entry, xr_tuning_key *key, xr_tuning *tuning)
 static json_t *pack_entry(const xr_tuning_key *key, const xr_tuning *tuning)
 {
     return json_pack(ENTRY_FORMAT, "device", key->device, "ranks", key->ranks, "ranks_per_device",
-                     key->ranks_per_device, "input", key->input, "weight", key->weight, "output", key->output,
-                     "m", (json_int_t)tuning->m, "n", (json_int_t)tuning->n, "k", (json_int_t)tuning->k,
-                     "config", tuning->config);
+                     key->ranks_per_device, "input", tuning->input, "weight", tuning->weight, "output",
+                     tuning->output, "m", (json_int_t)tuning->m, "n", (json_int_t)tuning->n, "k",
+                     (json_int_t)tuning->k, "config", tuning->config);
 }
 
 static bool entry_matches(json_t *entry, const xr_tuning_key *key, xr_tuning *tuning)
 {
     xr_tuning_key its;
     return unpack_entry(entry, &its, tuning) && its.ranks == key->ranks &&
-           its.ranks_per_device == key->ranks_per_device && strcmp(its.device, key->device) == 0 &&
-           strcmp(its.input, key->input) == 0 && strcmp(its.weight, key->weight) == 0 &&
-           strcmp(its.output, key->output) == 0;
+           its.ranks_per_device == key->ranks_per_device && strcmp(its.device, key->device) == 0;
 }
 
 static xrun_status parse_descriptor(int descriptor, json_t **root)
@@ -169,12 +167,17 @@ static void try_to_lock(int directory)
         xr_sleep_ns(5 * XR_MILLISECOND);
 }
 
+static bool same_product(const xr_tuning *a, const xr_tuning *b)
+{
+    return a->m == b->m && a->n == b->n && a->k == b->k && strcmp(a->input, b->input) == 0 &&
+           strcmp(a->weight, b->weight) == 0 && strcmp(a->output, b->output) == 0;
+}
+
 static bool replace_entry(json_t *entries, const xr_tuning_key *key, const xr_tuning *tuning)
 {
     for (size_t i = json_array_size(entries); i-- > 0;) {
         xr_tuning old;
-        if (entry_matches(json_array_get(entries, i), key, &old) && old.m == tuning->m &&
-            old.n == tuning->n && old.k == tuning->k)
+        if (entry_matches(json_array_get(entries, i), key, &old) && same_product(&old, tuning))
             json_array_remove(entries, i);
     }
     while (json_array_size(entries) >= XR_TUNING_ENTRIES_MAX)

@@ -16,7 +16,7 @@
     "{\"device\":\"GPU \\\"1\\\"\",\"ranks\":2,\"ranks_per_device\":1,\"input\":\"nvfp4\",\"weight\":"       \
     "\"nvfp4\",\"output\":\"bf16\",\"m\":" m ",\"n\":8,\"k\":32,\"config\":\"old\"}"
 
-static const xr_tuning_key key = {"GPU \"1\"", 2, 1, "nvfp4", "nvfp4", "bf16"};
+static const xr_tuning_key key = {"GPU \"1\"", 2, 1};
 
 static int enter_new_directory(void **state)
 {
@@ -65,25 +65,23 @@ static void assert_cached(const xr_tuning_key *wanted, const char *expected)
 
 static xrun_status store(uint64_t m, const char *config)
 {
-    return xr_tuning_cache_write(&key, &(xr_tuning){m, 8, 32, config});
+    return xr_tuning_cache_write(&key, &(xr_tuning){"nvfp4", "nvfp4", "bf16", m, 8, 32, config});
 }
 
-static void entries_are_kept_by_key_and_replaced_by_shape(void **state)
+static void entries_are_kept_by_key_and_replaced_by_product(void **state)
 {
     assert_cached(&key, "");
     assert_ok(store(1, "a"));
     assert_ok(store(UINT64_C(1) << 40, "b"));
     assert_ok(store(1, "c"));
-    const xr_tuning_key others[] = {
-        {"GPU", 2, 1, "nvfp4", "nvfp4", "bf16"},      {key.device, 4, 1, "nvfp4", "nvfp4", "bf16"},
-        {key.device, 2, 2, "nvfp4", "nvfp4", "bf16"}, {key.device, 2, 1, "bf16", "nvfp4", "bf16"},
-        {key.device, 2, 1, "nvfp4", "bf16", "bf16"},  {key.device, 2, 1, "nvfp4", "nvfp4", "f16"},
-    };
+    const xr_tuning_key others[] = {{"GPU", 2, 1}, {key.device, 4, 1}, {key.device, 2, 2}};
     for (size_t i = 0; i < XR_COUNT_OF(others); i++) {
-        assert_ok(xr_tuning_cache_write(&others[i], &(xr_tuning){1, 8, 32, "other"}));
+        assert_ok(
+            xr_tuning_cache_write(&others[i], &(xr_tuning){"nvfp4", "nvfp4", "bf16", 1, 8, 32, "other"}));
         assert_cached(&others[i], "1=other ");
     }
-    assert_cached(&key, "1099511627776=b 1=c ");
+    assert_ok(xr_tuning_cache_write(&key, &(xr_tuning){"nvfp4", "nvfp4", "f16", 1, 8, 32, "d"}));
+    assert_cached(&key, "1099511627776=b 1=c 1=d ");
 }
 
 static void a_file_from_an_editor_reads_the_same(void **state)
@@ -175,7 +173,7 @@ static void the_environment_places_the_file(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        CACHE_TEST(entries_are_kept_by_key_and_replaced_by_shape),
+        CACHE_TEST(entries_are_kept_by_key_and_replaced_by_product),
         CACHE_TEST(a_file_from_an_editor_reads_the_same),
         CACHE_TEST(a_damaged_file_is_reported_then_replaced),
         CACHE_TEST(a_newer_file_is_left_alone),

@@ -13,7 +13,7 @@ typedef struct xrun_gemm_types {
     xrun_workspace workspace; /* must hold `out`; 0 for the communicator's default */
 } xrun_gemm_types;
 
-/* Collective when it has to make the default workspace. */
+/* Collective for a communicator's first GEMM, and when it has to make the default workspace. */
 xrun_status xrun_gemm_create(xrun_context *context, xrun_comm comm, const xrun_gemm_types *types,
                              xrun_gemm *gemm);
 
@@ -47,7 +47,8 @@ xrun_status xrun_gemm_choose(xrun_context *context, xrun_gemm gemm, const xrun_m
 
 /*
  * Collective: times every configuration, agrees on the fastest, and makes it the choice for this shape, here
- * and in the tuning cache. `seconds` is NULL or has room for one time per configuration.
+ * and in the tuning cache. `seconds` is NULL or has room for one time per configuration. For the while, it
+ * takes a window for the result and copies of `b` that fill the L2 cache twice.
  */
 xrun_status xrun_gemm_tune(xrun_context *context, xrun_gemm gemm, const xrun_matrix *a, const xrun_matrix *b,
                            int *config, double *seconds);
