@@ -20,7 +20,7 @@ if(TARGET xrun_cli)
   # The program has its modules inside; these are for a stock LuaJIT.
   set(modules ${CMAKE_INSTALL_DATADIR}/lua/5.1)
   install(DIRECTORY lua/xrun DESTINATION ${modules} FILES_MATCHING PATTERN *.lua)
-  install(FILES ${XRUN_DECLARATIONS} DESTINATION ${modules}/xrun)
+  install(FILES ${PROJECT_BINARY_DIR}/lua/xrun/declarations.lua DESTINATION ${modules}/xrun)
   install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DATADIR}/xrun)
 endif()
 install(FILES README.md TYPE DOC OPTIONAL)
