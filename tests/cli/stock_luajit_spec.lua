@@ -1,0 +1,61 @@
+-- `require "xrun"` in a LuaJIT that is not the xrun program.
+local shell = require "tests.cli.support.shell"
+
+describe("in a stock luajit, xrun", function()
+  local folder
+
+  setup(function()
+    folder = shell.tempdir()
+    require("lfs").mkdir(folder .. "/xrun")
+    shell.write(folder .. "/xrun/declarations.lua", ("return %q"):format(require "xrun.declarations"))
+  end)
+
+  teardown(function()
+    shell.remove(folder)
+  end)
+
+  local function luajit(chunk, env)
+    env = env or {}
+    local modules = shell.source_dir .. "/lua"
+    env.LUA_PATH = ("%s/?.lua;%s/?.lua;%s/?/init.lua;;"):format(folder, modules, modules)
+    env.XRUN_LIBRARY = env.XRUN_LIBRARY or shell.build_dir .. "/lib/libxrun.so"
+    env.XRUN_BACKEND = env.XRUN_BACKEND or "host"
+    return shell.run({ "luajit", "-e", chunk }, { env = env })
+  end
+
+  it("is a job of one rank", function()
+    local result = luajit [[
+      local xr = require "xrun"
+      local world = xr.world()
+      print(xr.backend(), world.size, world:all_reduce(world:window("f32", 2):fill(3)):totable()[2])
+      print(select(2, pcall(xr.tensor, "f33", 1)).where)
+    ]]
+    assert.same({ status = 0, stdout = "host\t1\t3\n(command line):4\n", stderr = "" }, result)
+  end)
+
+  it("runs clean-ups before it frees any tensor, in whatever order LuaJIT finalizes them", function()
+    for ending, status in pairs { [""] = 0, ["error 'stop'"] = 1, ["os.exit(3, true)"] = 3 } do
+      local result = luajit([[
+        local xr = require "xrun"
+        local tensors = {}
+        for i = 1, 100 do
+          tensors[i] = xr.tensor("i32", 1):fill(i)
+        end
+        xr.world():on_close("sum", function()
+          local sum = 0
+          for _, tensor in ipairs(tensors) do
+            sum = sum + tensor:totable()[1]
+          end
+          print(sum)
+        end)
+      ]] .. ending)
+      assert.same({ status, "5050\n" }, { result.status, result.stdout })
+    end
+  end)
+
+  it("says why it cannot start", function()
+    local chunk = 'local xr = require "xrun"; io.stderr:write(tostring(select(2, pcall(xr.world))))'
+    assert.matches("set XRUN_LIBRARY", luajit(chunk, { XRUN_LIBRARY = folder .. "/absent.so" }).stderr)
+    assert.matches("argument error: .*abacus", luajit(chunk, { XRUN_BACKEND = "abacus" }).stderr)
+  end)
+end)
