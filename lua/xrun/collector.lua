@@ -49,8 +49,7 @@ function collector.allocate(create, bytes, out)
   end
   if create(bytes, out) ~= 0 then
     local failure = errors.last()
-    -- A rehearsed fault strikes once, so a second try would hide it.
-    if failure.kind ~= "memory" or failure.message:find "inject" or not collect() then
+    if failure.kind ~= "memory" or not collect() then
       error(failure)
     end
     errors.check(create(bytes, out))

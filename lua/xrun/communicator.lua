@@ -5,6 +5,8 @@ local cleanups = require "xrun.cleanups"
 local context = require "xrun.context"
 local errors = require "xrun.errors"
 local gemm = require "xrun.gemm"
+local graph = require "xrun.graph"
+local group = require "xrun.group"
 local native = require "xrun.native"
 local object = require "xrun.object"
 local pool = require "xrun.pool"
@@ -24,7 +26,7 @@ local workspace = require "xrun.workspace"
 ---@field _pool xrun.Pool
 ---@field _default_workspace xrun.Workspace?
 ---@field _counts table<string, ffi.cdata*> room for an uneven all-to-all's counts
----@field _closing boolean? while its clean-ups run
+---@field _closing boolean? keeps a clean-up from closing it under the other clean-ups
 local Communicator = require "xrun.collectives"
 
 local communicator = {}
@@ -66,6 +68,14 @@ local function adopt(parent)
   return comm
 end
 
+---Comes before the clean-ups, which cannot be undone.
+---@param action string
+local function require_free_to_wait(action)
+  if graph.is_capturing() or group.is_open() then
+    errors.raise("argument", "%s has to wait, which a graph's or a group's function cannot", action)
+  end
+end
+
 ---The communicator of all ranks. The first call is collective.
 ---@return xrun.Communicator
 function communicator.world()
@@ -79,14 +89,11 @@ end
 ---Collective over all ranks: closes every communicator, and clears an interrupt. Local tensors stay.
 ---@return xrun.Communicator world a fresh one
 function communicator.reset()
+  require_free_to_wait "xr.reset"
   cleanups.run(context.get(), 0)
-  local status = native.xrun_reset(context.at_call_site(), handle_out)
-  -- An argument error, as inside a group or a capture, has closed nothing.
-  if status ~= native.XRUN_ERROR_ARGUMENT then
-    generation._closed = true
-    generation, world = { _closed = false }, nil
-  end
-  errors.check(status)
+  generation._closed = true
+  generation, world = { _closed = false }, nil
+  errors.check(native.xrun_reset(context.at_call_site(), handle_out))
   world = adopt(generation)
   return world
 end
@@ -216,12 +223,11 @@ end
 ---Runs its clean-ups, then closes all that it owns and itself.
 function Communicator:close()
   if object.needs_closing(self, Communicator) and not self._closing then
+    require_free_to_wait "closing a communicator"
     self._closing = true
     cleanups.run(context.get(), self._handle)
-    self._closing = nil
-    local status = native.xrun_comm_close(context.at_call_site(), self._handle)
-    self._closed = status ~= native.XRUN_ERROR_ARGUMENT
-    errors.check(status)
+    self._closed = true
+    errors.check(native.xrun_comm_close(context.at_call_site(), self._handle))
   end
 end
 

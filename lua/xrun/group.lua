@@ -6,10 +6,18 @@ local native = require "xrun.native"
 
 local group = {}
 
+local depth = 0
+
+---@return boolean
+function group.is_open()
+  return depth > 0
+end
+
 ---@param succeeded boolean
 ---@param ... any the function's results, or its error
 ---@return any ...
 local function finish(succeeded, ...)
+  depth = depth - 1
   if not succeeded then
     native.xrun_group_cancel(context.get())
     error((...), 0)
@@ -25,6 +33,7 @@ end
 function group.run(fn, ...)
   check.callable(fn, "the argument of xr.group")
   errors.check(native.xrun_group_begin(context.get()))
+  depth = depth + 1
   return finish(xpcall(fn, errors.keep_traceback, ...))
 end
 

@@ -233,6 +233,17 @@ describe("a timeout", function()
     mentions(message, "rank " .. last, "window")
   end)
 
+  it("names the rank, the step and the line when registration stalls", function()
+    local line = t.here(4):match "[^/]*$"
+    local message = ends_in("timeout", { last }, function(comm)
+      xr.inject(("register:rank=%d:stall"):format(last))
+      t.with_timeout(0.3, function()
+        comm:window("f32", 8)
+      end)
+    end)
+    mentions(message, "rank " .. last, "register", line)
+  end)
+
   it("names the rank that never sends", function()
     local message = times_out({ last }, function(comm)
       comm:recv(xr.tensor("f32", 8), last)
