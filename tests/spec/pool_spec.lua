@@ -179,6 +179,13 @@ describe("the pool", function()
     assert.equal(a.id, world:window("f32", 1000).id)
   end)
 
+  it("does so on every rank, even if only the root's call touches the window", function()
+    local mine, all = xr.tensor("f32", 1), world:window("f32", world.size)
+    xr.graph(world.gather, world, mine, all)
+    all:close()
+    assert.same(t.repeated(world.size, 1), world:share(pool:stats().in_use))
+  end)
+
   it("says what to reserve after a miss during capture", function()
     local result = xr.tensor("f32", 4)
     local function step()
