@@ -13,39 +13,58 @@ local MEMORY = {
   end,
 }
 
--- Every partial result is exact even in e5m2, whatever the order of reduction, and each rank matters.
+-- A pattern gives element i on rank r, and that element's reduction over the ranks.
+local function pattern(op, combine, input)
+  local function reduced(i, dtype)
+    local result = input(0, i, dtype)
+    for r = 1, last do
+      result = combine(result, input(r, i, dtype))
+    end
+    return result
+  end
+  return { op = op, input = input, reduced = reduced }
+end
+
+local function add(a, b)
+  return a + b
+end
+
+local function multiply(a, b)
+  return a * b
+end
+
+local function small(r, i, dtype)
+  return (3 * r + i) % 8 - (dtype:byte() == ("u"):byte() and 0 or 3)
+end
+
+-- In these, every partial result is exact even in e5m2, whatever the order, and each rank matters.
+local SMALL = pattern(nil, nil, small)
 local REDUCTIONS = {
-  sum = {
-    input = function(r, i)
-      return (r + i) % size < 3 and 1 + i % 2 or 0
-    end,
-    combine = function(a, b)
-      return a + b
-    end,
-  },
-  prod = {
-    input = function(r, i)
-      return math.max(3 - (r + i) % (size + 1), 1)
-    end,
-    combine = function(a, b)
-      return a * b
-    end,
-  },
-  min = { combine = math.min },
-  max = { combine = math.max },
+  pattern("sum", add, function(r, i)
+    return (r + i) % size < 3 and 1 + i % 2 or 0
+  end),
+  pattern("prod", multiply, function(r, i)
+    return math.max(3 - (r + i) % (size + 1), 1)
+  end),
+  pattern("min", math.min, small),
+  pattern("max", math.max, small),
 }
 
-local function plain_input(r, i, dtype)
-  return (3 * r + i) % 8 - (dtype:find "^u" and 0 or 3)
+-- With a prime period, a block in the wrong place shows.
+local function ramp(period)
+  return {
+    op = "sum",
+    input = function(r, i)
+      return i % period + r % 2
+    end,
+    reduced = function(i)
+      return size * (i % period) + math.floor(size / 2)
+    end,
+  }
 end
 
-local function reduced(op, i, dtype)
-  local input, result = REDUCTIONS[op].input or plain_input, nil
-  for r = 0, last do
-    result = result and REDUCTIONS[op].combine(result, input(r, i, dtype)) or input(r, i, dtype)
-  end
-  return result
-end
+-- The periods keep sums exact.
+local RAMPS = { f32 = ramp(8191), i32 = ramp(8191), f16 = ramp(31), bf16 = ramp(size <= 8 and 23 or 3) }
 
 -- For chunks of `count` elements: how many chunks each side holds, and element i of this rank's result.
 local ROOT = last
@@ -110,11 +129,11 @@ local COLLECTIVES = {
 local UNTOUCHED = 96
 
 -- Runs one call and checks all of its result. `place` makes the two tensors from their lengths.
-local function exercise(name, dtype, op, count, place, algo)
+local function exercise(name, dtype, data, count, place, algo)
   local collective = COLLECTIVES[name]
-  local input = op and REDUCTIONS[op].input or plain_input
+  local op = collective.reduces and data.op or nil
   local function value(r, i)
-    return r and input(r, i, dtype) or reduced(op, i, dtype)
+    return r and data.input(r, i, dtype) or data.reduced(i, dtype)
   end
   local send, recv = place(count * (collective.sent or 1), count * (collective.received or 1))
   local sent = t.list(send.count, function(i)
@@ -164,7 +183,6 @@ end
 
 for _, name in ipairs(t.keys(COLLECTIVES)) do
   local collective = COLLECTIVES[name]
-  local ops, sum = collective.reduces and t.keys(REDUCTIONS) or {}, collective.reduces and "sum" or nil
 
   for _, memory in ipairs(t.keys(MEMORY)) do
     local allocate = MEMORY[memory]
@@ -172,27 +190,27 @@ for _, name in ipairs(t.keys(COLLECTIVES)) do
     describe(("%s on %s"):format(name, memory), function()
       for _, dtype in ipairs(t.DTYPES) do
         it("takes " .. dtype, function()
-          for i = 1, math.max(#ops, 1) do
-            xr.scope(exercise, name, dtype, ops[i], 67, apart(allocate, dtype))
+          for _, data in ipairs(collective.reduces and REDUCTIONS or { SMALL }) do
+            xr.scope(exercise, name, dtype, data, 67, apart(allocate, dtype))
           end
         end)
       end
 
       it("takes none, one and many elements", function()
-        local many = math.ceil(600001 / (collective.sent or collective.received or 1))
+        local many = math.ceil(200001 / (collective.sent or collective.received or 1))
         for _, count in ipairs { 0, 1, 4096, many } do
-          xr.scope(exercise, name, "f32", sum, count, apart(allocate, "f32"))
+          xr.scope(exercise, name, "f32", RAMPS.f32, count, apart(allocate, "f32"))
         end
       end)
 
       it("takes misaligned views", function()
-        exercise(name, "bf16", sum, 1001, misaligned(allocate, "bf16"))
+        exercise(name, "bf16", RAMPS.bf16, 1001, misaligned(allocate, "bf16"))
       end)
 
       if name ~= "all_to_all" then
         it("works in place", function()
-          exercise(name, "i32", sum, 33, in_place(allocate, "i32"))
-          exercise(name, "f32", sum, 40000, in_place(allocate, "f32"))
+          exercise(name, "i32", RAMPS.i32, 33, in_place(allocate, "i32"))
+          exercise(name, "f32", RAMPS.f32, math.ceil(80000 / size), in_place(allocate, "f32"))
         end)
       end
     end)
@@ -233,10 +251,10 @@ for _, algo in ipairs { "nccl", "oneshot", "twoshot" } do
       it("sums " .. dtype, function()
         for _, memory in ipairs(t.keys(MEMORY)) do
           for _, count in ipairs { 1, 7, 4096, 100003, 8 } do
-            xr.scope(exercise, "all_reduce", dtype, "sum", count, apart(MEMORY[memory], dtype), algo)
+            xr.scope(exercise, "all_reduce", dtype, RAMPS[dtype], count, apart(MEMORY[memory], dtype), algo)
           end
-          exercise("all_reduce", dtype, "sum", 2048, in_place(MEMORY[memory], dtype), algo)
-          exercise("all_reduce", dtype, "sum", 1001, misaligned(MEMORY[memory], dtype), algo)
+          exercise("all_reduce", dtype, RAMPS[dtype], 2048, in_place(MEMORY[memory], dtype), algo)
+          exercise("all_reduce", dtype, RAMPS[dtype], 1001, misaligned(MEMORY[memory], dtype), algo)
         end
       end)
     end
