@@ -18,6 +18,11 @@ describe("xrun trace record", function()
     return shell.xrun({ "trace", "record", "-o", path, "--", "sh", "-c", script, job }, { env = env })
   end
 
+  local function record_and_die()
+    local script = [["$0" trace record -o "$1" -- sh -c '"$0" 5 mixed; kill -KILL $PPID' "$2"; true]]
+    shell.run { "sh", "-c", script, shell.executable, path, job }
+  end
+
   for version = 4, 5 do
     describe("through profiler version " .. version, function()
       it("gives each rank's calls, bytes and kernel times", function()
@@ -112,7 +117,7 @@ describe("xrun trace record", function()
   end)
 
   it("leaves what `recover` needs if it is killed itself", function()
-    record '"$0" 5 mixed; kill -KILL $PPID'
+    record_and_die()
     assert.matches("xrun trace recover", shell.xrun({ "trace", "summary", path }).stderr)
     assert.equal(0, shell.xrun({ "trace", "recover", path }).status)
     assert.equal(1, #traces.select(traces.read(path), { name = "all_reduce" }))
@@ -120,7 +125,7 @@ describe("xrun trace record", function()
   end)
 
   it("does not mix a killed run's events into the next", function()
-    record '"$0" 5 mixed; kill -KILL $PPID'
+    record_and_die()
     record '"$0" 5 replayed'
     assert.equal(3, #traces.select(traces.read(path), { cat = "call" }))
   end)

@@ -1,0 +1,152 @@
+/* The device timer, over the host backend made to look like one whose work finishes later. */
+#include "support/unit.h"
+
+#include "base/clock.h"
+#include "core/backend.h"
+#include "core/context.h"
+#include "core/tracer.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+static char path[64];
+static xrun_context *context;
+static xr_comm *world;
+static xr_stream_ops host_ops;
+static void *time_zero;
+static double device_progress; /* the seconds after time_zero up to which events are done */
+
+static double time_of(void *event)
+{
+    double seconds = 0;
+    assert_ok(host_ops.event_elapsed(context->backend, time_zero, event, &seconds));
+    return seconds;
+}
+
+static xrun_status lagging_query(xr_backend *backend, void *event, bool *done)
+{
+    (void)backend;
+    *done = time_of(event) <= device_progress;
+    return XRUN_OK;
+}
+
+static void let_device_catch_up(void)
+{
+    void *now = NULL;
+    assert_ok(host_ops.event_create(context->backend, true, &now));
+    assert_ok(host_ops.event_record(context->backend, now, context->streams.slots[0].native));
+    device_progress = time_of(now);
+    host_ops.event_destroy(context->backend, now);
+}
+
+static int set_up(void **state)
+{
+    (void)state;
+    xrun_comm handle = 0;
+    snprintf(path, sizeof(path), "/tmp/xrun-trace-test-XXXXXX");
+    close(mkstemp(path));
+    assert_ok(xrun_init(&(xrun_config){.struct_size = sizeof(xrun_config), .backend = "host"}, &context));
+    assert_ok(xrun_world(context, &handle));
+    assert_ok(xr_comm_find(context, handle, &world));
+    host_ops = context->backend->streams;
+    context->backend->synchronous = false;
+    assert_ok(
+        xrun_trace_start(context, &(xrun_trace_options){.struct_size = sizeof(xrun_trace_options), path}));
+    assert_ok(host_ops.event_create(context->backend, true, &time_zero));
+    assert_ok(host_ops.event_record(context->backend, time_zero, context->streams.slots[0].native));
+    device_progress = 0;
+    context->backend->streams.event_query = lagging_query;
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    context->backend->streams = host_ops;
+    context->backend->synchronous = true;
+    host_ops.event_destroy(context->backend, time_zero);
+    xrun_destroy(context);
+    return unlink(path);
+}
+
+/* Returns the call's record. The device gets as far as its start, if `starts`. */
+static const xr_record *queue_call(bool starts)
+{
+    xr_transfer transfer = {XR_ALL_REDUCE, world, context->streams.slots[0].native, XRUN_F32, .count = 1};
+    xr_traced_work work = {.transfers = &transfer, .transfer_count = 1};
+    xr_tracing_begin(context, &work);
+    if (starts)
+        let_device_catch_up();
+    xr_sleep_ns(XR_MICROSECOND);
+    xr_tracing_end(context, &work, XRUN_OK);
+    return xr_spool_find(context->tracer->spool, context->tracer->records.first);
+}
+
+static void times_arrive_with_a_later_call(void **state)
+{
+    (void)state;
+    const xr_record *first = queue_call(false);
+    const xr_record *second = queue_call(false);
+    assert_int_equal(first->device_begin, 0);
+    let_device_catch_up();
+    queue_call(false);
+    assert_true(first->device_begin >= first->begin);
+    assert_in_range(first->device_end - first->device_begin, XR_MICROSECOND, first->end - first->begin);
+    assert_true(second->device_begin >= first->device_end);
+}
+
+static void a_full_queue_leaves_host_times_and_recovers(void **state)
+{
+    (void)state;
+    const xr_record *first = queue_call(false);
+    const xr_record *overflowing = NULL;
+    for (int i = 0; i < 4096; i++)
+        overflowing = queue_call(false);
+    let_device_catch_up();
+    const xr_record *later = queue_call(false);
+    let_device_catch_up();
+    queue_call(false);
+    assert_int_not_equal(first->device_end, 0);
+    assert_int_equal(overflowing->device_begin, 0);
+    assert_int_not_equal(overflowing->end, 0);
+    assert_int_not_equal(later->device_end, 0);
+}
+
+static void work_that_never_ends_is_left_running(void **state)
+{
+    (void)state;
+    const xr_record *stuck = queue_call(true);
+    const xr_record *behind = queue_call(false);
+    xr_device_timer_destroy(context->tracer->timer);
+    context->tracer->timer = NULL;
+    assert_int_not_equal(stuck->device_begin, 0);
+    assert_int_equal(stuck->device_end, 0);
+    assert_int_equal(behind->device_begin, 0);
+}
+
+static void a_call_that_the_peers_never_made_is_not_counted(void **state)
+{
+    (void)state;
+    const xr_record *answered = queue_call(false);
+    xr_channel before = world->channel;
+    world->channel.calls_posted = world->channel.calls_verified + 1;
+    const xr_record *unanswered = queue_call(false);
+    world->channel.failure = XRUN_ERROR_TIMEOUT;
+    let_device_catch_up();
+    xr_tracing_comm_closing(context, world);
+    world->channel = before;
+    assert_int_equal(answered->status, XRUN_OK);
+    assert_int_equal(unanswered->status, XRUN_ERROR_TIMEOUT);
+    assert_int_equal(context->tracer->spool->header.totals[XR_TRACE_ALL_REDUCE].calls, 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(times_arrive_with_a_later_call, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_full_queue_leaves_host_times_and_recovers, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(work_that_never_ends_is_left_running, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_call_that_the_peers_never_made_is_not_counted, set_up, tear_down),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
