@@ -2,6 +2,7 @@
 
 #include "core/comm.h"
 #include "core/context.h"
+#include "trace/spool.h"
 
 static const uint8_t op_of_kind[] = {
     [XR_ALL_REDUCE] = XR_TRACE_ALL_REDUCE,
@@ -20,7 +21,8 @@ static void describe(xr_traced_call *traced, xr_comm *comm, xr_trace_op op, xrun
                      int peer)
 {
     xr_trace_call *call = &traced->call;
-    *traced = (xr_traced_call){.comm = comm};
+    *call = xr_blank_record.call;
+    traced->comm = comm;
     call->op = (uint8_t)op;
     call->dtype = (uint8_t)dtype;
     call->count = count;

@@ -180,8 +180,10 @@ xrun_status xrun_trace_region_begin(xrun_context *context, const char *name)
     if (tracer->region_depth == XR_REGION_DEPTH_MAX)
         return xr_fail(XRUN_ERROR_ARGUMENT, "regions nest at most %d deep", XR_REGION_DEPTH_MAX);
     xr_open_region *region = &tracer->regions[tracer->region_depth++];
-    region->record = (xr_record){.kind = XR_RECORD_REGION, .begin = xr_clock_ns()};
+    region->record = xr_blank_record;
+    region->record.kind = XR_RECORD_REGION;
     xr_trace_copy_name(region->record.name, sizeof(region->record.name), name);
+    region->record.begin = xr_clock_ns();
     region->index = xr_spool_append(tracer->spool, &region->record);
     return XRUN_OK;
 }

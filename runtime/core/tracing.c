@@ -67,20 +67,22 @@ static void open_records(xrun_context *context, const xr_traced_work *work)
     records->count = calls->count + enclosed;
 
     int64_t now = xr_clock_ns();
-    xr_record record = {
-        .begin = now,
-        .device_begin = context->backend->synchronous ? now : 0,
-        .members = enclosed ? (uint32_t)calls->count : 0,
-        .kind = work->replay != NULL ? XR_RECORD_GRAPH : XR_RECORD_GROUP,
-        .stream = (uint8_t)records->stream_slot,
-    };
-    if (enclosed)
-        xr_spool_append(tracer->spool, &record);
-    record.kind = XR_RECORD_CALL;
-    for (; record.member < calls->count; record.member++) {
-        record.call = calls->items[record.member].call;
-        record.call.sequence = next_sequence(&calls->items[record.member]);
-        xr_spool_append(tracer->spool, &record);
+    for (uint64_t i = 0; i < records->count; i++) {
+        xr_record *record = xr_spool_draft(tracer->spool);
+        record->begin = now;
+        record->device_begin = context->backend->synchronous ? now : 0;
+        record->members = enclosed ? (uint32_t)calls->count : 0;
+        record->stream = (uint8_t)records->stream_slot;
+        if (enclosed && i == 0) {
+            record->kind = work->replay != NULL ? XR_RECORD_GRAPH : XR_RECORD_GROUP;
+        } else {
+            const xr_traced_call *traced = &calls->items[i - enclosed];
+            record->kind = XR_RECORD_CALL;
+            record->member = (uint32_t)(i - enclosed);
+            record->call = traced->call;
+            record->call.sequence = next_sequence(traced);
+        }
+        xr_spool_commit(tracer->spool);
     }
     if (tracer->timer != NULL)
         xr_device_timer_begin(tracer->timer, records->stream);
@@ -144,9 +146,10 @@ void xr_tracing_window(xrun_context *context, struct xr_comm *comm, xr_window_ev
 {
     if (context->tracer->spool == NULL)
         return;
-    int64_t now = xr_clock_ns();
-    xr_record record = {.begin = now, .end = now, .kind = XR_RECORD_WINDOW};
-    record.window = (xr_trace_window){
+    xr_record *record = xr_spool_draft(context->tracer->spool);
+    record->kind = XR_RECORD_WINDOW;
+    record->begin = record->end = xr_clock_ns();
+    record->window = (xr_trace_window){
         .id = id,
         .bytes = bytes,
         .pool_reserved = pool->reserved_bytes,
@@ -154,8 +157,8 @@ void xr_tracing_window(xrun_context *context, struct xr_comm *comm, xr_window_ev
         .of_use = event == XR_WINDOW_ACQUIRED || event == XR_WINDOW_RELEASED,
         .begins = event == XR_WINDOW_ALLOCATED || event == XR_WINDOW_ACQUIRED,
     };
-    xr_trace_copy_name(record.window.comm, sizeof(record.window.comm), comm->channel.name);
-    xr_spool_append(context->tracer->spool, &record);
+    xr_trace_copy_name(record->window.comm, sizeof(record->window.comm), comm->channel.name);
+    xr_spool_commit(context->tracer->spool);
 }
 
 void xr_tracing_graph_closing(xrun_context *context, struct xr_graph *graph)

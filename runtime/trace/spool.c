@@ -18,6 +18,8 @@ enum { CAPACITY_DEFAULT = 1 << 16, CAPACITY_MAX = 1 << 26 };
 
 static const char magic[16] = "xrun spool 1";
 
+const xr_record xr_blank_record = {0};
+
 static size_t spool_size(uint64_t capacity)
 {
     return sizeof(xr_spool) + (capacity + 1) * sizeof(xr_record);

@@ -51,6 +51,7 @@ typedef struct {
     char magic[16]; /* with the layout's version */
     uint64_t capacity;
     _Atomic uint64_t written;
+    uint64_t next_slot; /* `written`, modulo the number of slots */
     uint64_t rewritten; /* records that were overwritten and then appended again */
     int32_t rank;
     int32_t launcher_rank; /* from the environment, for when `rank` is only a guess; or -1 */
@@ -82,22 +83,42 @@ void xr_spool_close(xr_spool *spool);
 xrun_status xr_spool_map(const char *path, const xr_spool **spool);
 void xr_spool_unmap(const xr_spool *spool);
 
+/* All zeros. Copying it is quicker than an initialiser, for which compilers emit a slow string instruction.
+ */
+extern const xr_record xr_blank_record;
+
+/* The next record, blank, to be filled in and then committed. */
+static inline xr_record *xr_spool_draft(xr_spool *spool)
+{
+    xr_record *record = &spool->slots[spool->header.next_slot];
+    *record = xr_blank_record;
+    return record;
+}
+
 /* Returns the record's index. */
+static inline uint64_t xr_spool_commit(xr_spool *spool)
+{
+    xr_spool_header *header = &spool->header;
+    uint64_t index = atomic_load_explicit(&header->written, memory_order_relaxed);
+    header->next_slot = header->next_slot == header->capacity ? 0 : header->next_slot + 1;
+    atomic_store_explicit(&header->written, index + 1, memory_order_release);
+    return index;
+}
+
 static inline uint64_t xr_spool_append(xr_spool *spool, const xr_record *record)
 {
-    uint64_t index = atomic_load_explicit(&spool->header.written, memory_order_relaxed);
-    spool->slots[index % (spool->header.capacity + 1)] = *record;
-    atomic_store_explicit(&spool->header.written, index + 1, memory_order_release);
-    return index;
+    spool->slots[spool->header.next_slot] = *record;
+    return xr_spool_commit(spool);
 }
 
 /* NULL once the ring has moved past the record. */
 static inline xr_record *xr_spool_find(xr_spool *spool, uint64_t index)
 {
-    uint64_t written = atomic_load_explicit(&spool->header.written, memory_order_relaxed);
-    if (index >= written || written - index > spool->header.capacity)
+    const xr_spool_header *header = &spool->header;
+    uint64_t age = atomic_load_explicit(&header->written, memory_order_relaxed) - index;
+    if (age == 0 || age > header->capacity)
         return NULL;
-    return &spool->slots[index % (spool->header.capacity + 1)];
+    return &spool->slots[header->next_slot + (age > header->next_slot ? header->capacity + 1 : 0) - age];
 }
 
 /* Copies a record out, with its text terminated. False if it makes no sense: its writer may still run. */

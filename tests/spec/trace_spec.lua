@@ -65,7 +65,7 @@ describe("trace counters", function()
         world:scatter(all, one, { root = ROOT })
         world:broadcast(one, { root = ROOT })
       end).ops
-      local chunk, is_root = 840 * xr.dtype(dtype).size, rank == ROOT
+      local chunk, is_root = one.bytes, rank == ROOT
       local whole, rest = chunk * size, chunk * (size - 1)
       assert.same({ 1, chunk, whole, rest, rest }, counts(ops.all_gather))
       assert.same({ 1, whole, whole, rest, rest }, counts(ops.all_to_all))
@@ -173,7 +173,7 @@ describe("a trace file", function()
     assert.same({ "device", "bf16", 1000, 2000 }, { args.timing, args.dtype, args.count, args.in_bytes })
     assert.same({ "world", "max", path }, { args.comm, args.reduction, args.path })
     assert.same({ half.name, half.size, 0 }, { broadcast.args.comm, broadcast.args.comm_size, broadcast.args.root })
-    assert.not_equal(reduced.tid, broadcast.tid)
+    assert.equal(t.on_host, reduced.tid == broadcast.tid) -- the host runs one call at a time
     assert.is_true(broadcast.ts >= reduced.ts + reduced.dur)
     assert.is_true(events['step "1"'][1].dur >= 2000)
     local last = events["cumulative bytes"][#events["cumulative bytes"]].args
