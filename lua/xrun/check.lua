@@ -140,6 +140,19 @@ function check.keys(names)
   return known
 end
 
+---@param options table
+---@param previous any
+---@param known table<string, any>
+---@param call string
+---@return any key the one after `previous`
+local function check_next_key(options, previous, known, call)
+  local key = next(options, previous)
+  if key ~= nil and not known[key] then
+    errors.raise("argument", "%s has no option %s: %s", call, check.describe(key), spelling.hint(key, known))
+  end
+  return key
+end
+
 ---@param options any
 ---@param known table<string, any>
 ---@param call string the function that takes them
@@ -150,11 +163,13 @@ function check.options(options, known, call)
   elseif type(options) ~= "table" or options._noun then
     check.refuse(options, "the options of " .. call, "a table")
   end
-  for key in pairs(options) do
-    if not known[key] then
-      local hint = spelling.hint(key, known)
-      errors.raise("argument", "%s has no option %s: %s", call, check.describe(key), hint)
-    end
+  -- Up to three keys take no loop, which would split the caller's own loop into several traces.
+  local key = check_next_key(options, nil, known, call)
+  key = key and check_next_key(options, key, known, call)
+  key = key and check_next_key(options, key, known, call)
+  key = key and check_next_key(options, key, known, call)
+  while key do
+    key = check_next_key(options, key, known, call)
   end
   return options
 end

@@ -29,13 +29,12 @@ local function copy_list(list)
   if dimensions < 1 or dimensions > MAX_DIMENSIONS then
     errors.raise("argument", "a shape has 1 to %d extents, not %d", MAX_DIMENSIONS, dimensions)
   end
-  -- Matrices are the common case, and without a loop here the caller's own loop compiles to one trace.
-  if dimensions == 2 then
-    local rows, columns = check.integer(list[1], "an extent"), check.integer(list[2], "an extent")
-    return { rows, columns }, rows * columns
-  end
-  local extents, count = {}, 1
-  for i = 1, dimensions do
+  -- Up to three extents take no loop, which would split the caller's own loop into several traces.
+  local first = check.integer(list[1], "an extent")
+  local second = dimensions >= 2 and check.integer(list[2], "an extent") or nil
+  local third = dimensions >= 3 and check.integer(list[3], "an extent") or nil
+  local extents, count = { first, second, third }, first * (second or 1) * (third or 1)
+  for i = 4, dimensions do
     extents[i] = check.integer(list[i], "an extent")
     count = count * extents[i]
   end

@@ -22,7 +22,8 @@ end
 ---@param value any
 ---@return integer
 function struct.integer(value)
-  return tonumber(value) --[[@as integer]]
+  local number = tonumber(value) -- not a tail call: LuaJIT gives up on a trace with more than 15 of those
+  return number --[[@as integer]]
 end
 
 ---@param text any a C string

@@ -48,16 +48,19 @@ local pointer_out = struct.out "void *"
 ---@param parent xrun.Object?
 ---@return xrun.Tensor
 function tensor.over(buffer, offset, dtype, extents, count, parent)
-  return setmetatable({
+  local described = {
     dtype = dtype.name,
     shape = extents,
     count = count,
     bytes = count * dtype.size,
+    id = nil, -- leaves room for a window's fields: growing the table would double the cost of a pool hit
     _desc = Descriptor(DESCRIPTOR_SIZE, buffer, offset, count, dtype.code),
     _parent = parent,
     _owns = false,
     _closed = false,
-  }, Tensor)
+  }
+  setmetatable(described, Tensor)
+  return described
 end
 
 ---Makes the owner of the local buffer in `buffer_out`.

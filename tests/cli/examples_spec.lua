@@ -26,7 +26,7 @@ describe("the course", function()
       shows(succeeds(ranks, "examples/pool.lua"), "frozen", "0 of 0 windows")
       shows(succeeds(ranks, "examples/graph.lua"), "as a graph", "CPU")
       shows(succeeds(ranks, "examples/failure.lua"), ranks == 1 and '"memory"' or '"timeout", ranks {2}')
-      shows(succeeds(ranks, "test", "examples/specs"), "3 successes")
+      shows(succeeds(ranks, "test", "examples/specs"), "3 passed")
     end)
   end
 end)

@@ -39,6 +39,8 @@ describe("an error", function()
     local world = xr.world()
     t.raises("argument", 'did you mean "size"?', world.workspace, world, { szie = 1 })
     t.raises("argument", "use default, multicast or size", world.workspace, world, { bytes = 1 })
+    local many = { op = "sum", algo = "auto", stream = xr.default_stream, residual = 1, norm = 1, extra = 1 }
+    t.raises("argument", 'no option "extra"', world.all_reduce, world, xr.tensor("f32", 1), many)
     t.raises("argument", "has no option 1", world.workspace, world, { "1M" })
     t.raises("argument", 'must be a table, not "1M"', world.workspace, world, "1M")
   end)

@@ -9,7 +9,9 @@ describe("a tensor", function()
     local x = xr.tensor("bf16", { 3, 5 })
     assert.same({ "bf16", { 3, 5 }, 15, 30 }, { x.dtype, x.shape, x.count, x.bytes })
     assert.same({ 7 }, xr.tensor("u8", 7).shape)
-    assert.equal(24, xr.tensor("i8", { 2, 3, 4 }).count)
+    for count, shape in pairs { [2] = { 2 }, [24] = { 2, 3, 4 }, [120] = { 2, 3, 4, 1, 5 } } do
+      assert.same({ count, shape }, { xr.tensor("i8", shape).count, xr.tensor("i8", shape).shape })
+    end
     t.holds(x, 0)
   end)
 
