@@ -176,7 +176,8 @@ local Resource = {}
 
 ---@return string
 function Resource:__tostring()
-  local text = self.kind .. " " .. self.name
+  local is_bare_name = self.kind == "cleanup" or self.kind == "communicator"
+  local text = is_bare_name and self.kind .. " " .. self.name or self.name
   return self.bytes > 0 and ("%s (%s)"):format(text, size.format(self.bytes)) or text
 end
 

@@ -46,6 +46,18 @@ local locate
 ---@type any, string?
 local rethrown, rethrown_from
 
+---A script may lie in a folder named xrun too, so the prefix alone does not tell.
+---@param source string a chunk's name
+---@return boolean
+local function is_library(source)
+  if source:sub(1, #LIBRARY_PREFIX) ~= LIBRARY_PREFIX then
+    return false
+  end
+  local path = "xrun/" .. source:sub(#LIBRARY_PREFIX + 1)
+  local name = path:gsub("%.lua$", ""):gsub("/init$", ""):gsub("/", ".")
+  return (package.loaded[name] or package.preload[name]) ~= nil
+end
+
 ---The "file:line" of the innermost caller outside xrun's own modules. Counting levels would not do, because
 ---tail calls drop frames.
 ---@return string?
@@ -55,7 +67,7 @@ function errors.site()
     if not frame then
       break
     end
-    if frame.currentline > 0 and frame.source:sub(1, #LIBRARY_PREFIX) ~= LIBRARY_PREFIX then
+    if frame.currentline > 0 and not is_library(frame.source) then
       return (frame.source:match "^@(.*)" or frame.short_src) .. ":" .. frame.currentline
     end
   end

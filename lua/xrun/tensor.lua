@@ -259,9 +259,11 @@ function Tensor:copy(source, options)
   return self
 end
 
----@param result xrun.Tensor new, and closed if the call that fills it has failed
+---Checks the status of the call that has filled a new object, and closes the object if the call failed.
+---@generic T: xrun.Object
+---@param result T
 ---@param status integer
----@return xrun.Tensor result
+---@return T result
 function tensor.filled(result, status)
   if status ~= 0 then
     local failure = errors.last()

@@ -115,9 +115,9 @@ describe("closing a communicator", function()
     for i, resource in ipairs(resources) do
       kinds[i] = resource.kind
     end
-    assert.same({ "cleanup", "cleanup", "cleanup", "graph", "gemm" }, { unpack(kinds, 1, 5) })
-    assert.same({ "window", "workspace" }, t.sorted { unpack(kinds, 6) })
+    assert.same({ "cleanup", "cleanup", "cleanup", "graph", "gemm", "window", "workspace" }, kinds)
     assert.same({ "newest", "cleanup oldest" }, { resources[1].name, tostring(resources[3]) })
+    assert.equal("window 1 (32 B)", tostring(resources[6]))
 
     local reported = t.stderr_of(function()
       comm:close()

@@ -26,6 +26,11 @@ describe("an error", function()
     assert.equal(line, failure.where)
   end)
 
+  it("has the line of a script that lies in a folder named xrun", function()
+    local script = assert(loadstring("require('xrun').size 'lots'", "@xrun/examples/script.lua"))
+    assert.equal("xrun/examples/script.lua:1", select(2, pcall(script)).where)
+  end)
+
   it("keeps its first traceback when a scope throws it on", function()
     local line = t.here(2)
     local _, failure = pcall(xr.scope, xr.group, function()

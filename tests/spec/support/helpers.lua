@@ -22,18 +22,14 @@ function helpers.repeated(count, value)
   end)
 end
 
-function helpers.sorted(list)
-  table.sort(list)
-  return list
-end
-
 -- In one order on every rank, which `pairs` does not promise.
 function helpers.keys(map)
   local keys = {}
   for key in pairs(map) do
     keys[#keys + 1] = key
   end
-  return helpers.sorted(keys)
+  table.sort(keys)
+  return keys
 end
 
 -- 1 + 2 + ... + size: the sum when each rank gives its rank + 1.
