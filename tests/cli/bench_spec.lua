@@ -247,7 +247,7 @@ describe("xrun bench", function()
       local results = document_of("bench all_gather -b 1K -e 1K -n 2 -G 3 --overlap 8x64x64").results
       local alone, both, matmul =
         results[1].out_of_place.time, results[2].out_of_place.time, results[2].matmul_us
-      assert.equal("nccl+matmul", results[2].experiment_name)
+      assert.equal("plain+matmul", results[2].experiment_name)
       assert.near((alone + matmul - both) / math.min(alone, matmul), results[2].hidden, 1e-6)
     end)
   end)

@@ -134,7 +134,7 @@ local function allocate(self)
       self.notes[#self.notes + 1] = "The windows are plain buffers: " .. send.why
     end
     for _, algo in ipairs(options.algo) do
-      local name = #options.buffers == 1 and algo or #options.algo == 1 and kind or algo .. "/" .. kind
+      local name = not options.given.algo and kind or #options.buffers == 1 and algo or algo .. "/" .. kind
       self.variants[#self.variants + 1] = { name = name, algo = algo, send = send, recv = recv }
     end
   end

@@ -29,6 +29,7 @@ local PEAK_PROBES = {
 ---@field m integer
 ---@field config integer
 ---@field config_name string
+---@field config_given boolean whether --config chose it
 ---@field is_default boolean
 ---@field fused xrun.Timing
 ---@field dense xrun.Timing
@@ -36,7 +37,7 @@ local PEAK_PROBES = {
 ---@field gemm_nccl xrun.Timing?
 ---@field dense_nccl xrun.Timing?
 ---@field registered boolean whether NCCL had symmetric windows
----@field bound "memory"|"tensor" the peak that limits this shape
+---@field bound "memory"|"compute" the peak that limits this shape
 ---@field share number of that peak
 ---@field error number relative Frobenius error, on the worst rank
 ---@field correct boolean
@@ -131,12 +132,12 @@ end
 ---@param m integer
 ---@param peaks xrun.bench.Peaks
 ---@return number seconds the least that the peaks allow
----@return "memory"|"tensor" bound
+---@return "memory"|"compute" bound
 local function roofline(case, m, peaks)
   local n, k = case.layer.n, case.layer.k
   local bytes = operands.bytes(case.weight, n * k) + operands.bytes(case.input, m * k) + 2 * m * n
   local moving, computing = bytes / peaks.bytes_per_second, 2 * m * n * k / peaks.flops
-  return math.max(moving, computing), moving >= computing and "memory" or "tensor"
+  return math.max(moving, computing), moving >= computing and "memory" or "compute"
 end
 
 ---@param gemm xrun.Gemm
@@ -196,6 +197,7 @@ function measure.shape(case, m, options, peaks)
       m = m,
       config = config,
       config_name = gemm:configs()[config],
+      config_given = options.config ~= nil,
       is_default = config == default,
       fused = timings["fused " .. config],
       dense = timings.dense,

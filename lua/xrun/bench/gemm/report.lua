@@ -64,7 +64,7 @@ local function columns()
       return units.microseconds(added(row, key) or 0)
     end)
   end
-  add("of peak", 11, function(row)
+  add("of peak", 12, function(row)
     return ("%.0f%% %s"):format(100 * row.share, row.bound)
   end)
   add("error", 7, function(row)
@@ -99,7 +99,7 @@ function report.preamble(peaks)
     "# " .. machine.describe(),
     "# Microseconds per call by graph replay: the slowest rank, then the median of interleaved samples.",
     ("# speedup: %s over fused, on the same values in bf16. *: the default configuration."):format(baseline),
-    ("# Measured peaks per rank: memory %.1f GB/s (a copy), tensor %.4g TFLOPS (bf16)."):format(
+    ("# Measured peaks per rank: memory %.1f GB/s (a copy), compute %.4g TFLOPS (a bf16 matmul)."):format(
       gigabytes,
       teraflops
     ),
@@ -158,6 +158,7 @@ local function row_record(row)
     output = case.gemm.output,
     config = row.config,
     config_name = row.config_name,
+    config_given = row.config_given,
     default = row.is_default,
     path = row.fused.path,
     windows = row.registered,
@@ -188,7 +189,7 @@ function report.json(rows, peaks)
   return json.encode {
     version = output.FORMAT_VERSION,
     xrun = output.record "gemm_allreduce",
-    peaks = { memory_gb_per_s = peaks.bytes_per_second / 1e9, tensor_tflops = peaks.flops / 1e12 },
+    peaks = { memory_gb_per_s = peaks.bytes_per_second / 1e9, compute_tflops = peaks.flops / 1e12 },
     results = results,
   }
 end
@@ -209,13 +210,14 @@ function report.chart(rows)
     table.insert(speedups[positions[name]].points, { x = row.m, y = baseline / timing.median })
   end
 
-  for _, row in ipairs(rows) do
-    if row.is_default then
-      for _, key in ipairs(row.gemm and { "fused", "gemm_nccl", "dense_nccl" } or { "fused", "dense" }) do
-        add(path_title(key), row, row[key])
-      end
-    else
-      add("fused, config " .. row.config, row, row.fused)
+  for i, row in ipairs(rows) do
+    local config = row.config_given and ", config " .. row.config or ""
+    add("fused" .. config, row, row.fused)
+    if row.gemm_nccl and not row.config_given then
+      add(path_title "gemm_nccl", row, row.gemm_nccl)
+    end
+    if i == #rows or rows[i + 1].dense ~= row.dense then
+      add(path_title(row.dense_nccl and "dense_nccl" or "dense"), row, row.dense_nccl or row.dense)
     end
   end
   return plot.render {

@@ -14,7 +14,8 @@ end
 ---@param value any
 ---@return number? amount finite and not negative
 local function amount(value)
-  return type(value) == "number" and value >= 0 and value < 2 ^ 63 and value or nil
+  local number = tonumber(value)
+  return number and number >= 0 and number < 2 ^ 63 and number or nil
 end
 
 ---@param value any
@@ -45,18 +46,17 @@ end
 local function read_result(record, placement)
   local result, samples = fields_of(record[placement]), fields_of(record[placement .. "_per_iter"])
   local us = amount(result.time) or amount(result.cpu_time)
-  return us
-    and {
-      us = us,
-      error_us = standard_error(
-        samples.times_us,
-        amount(samples.skipped_iterations),
-        record.statistic == "median"
-      ),
-      wrong = amount(result.nwrong),
-      alg_bw = amount(result.alg_bw),
-      bus_bw = amount(result.bus_bw),
-    }
+  if not us then
+    return nil
+  end
+  local skipped, is_median = amount(samples.skipped_iterations), record.statistic == "median"
+  return {
+    us = us,
+    error_us = standard_error(samples.times_us, skipped, is_median),
+    wrong = amount(result.nwrong),
+    alg_bw = amount(result.alg_bw),
+    bus_bw = amount(result.bus_bw),
+  }
 end
 
 ---@param record table
@@ -66,7 +66,7 @@ local function collective_row(record)
     size = amount(record.size),
     type = name(record.type),
     redop = name(record.redop),
-    root = amount(tonumber(record.root)) or tonumber(record.root) == -1 and -1 or nil,
+    root = amount(record.root) or tonumber(record.root) == -1 and -1 or nil,
     variant = name(record.experiment_name),
     is_cpu_time = fields_of(record.out_of_place).cpu_time ~= nil,
     out_of_place = read_result(record, "out_of_place"),
@@ -81,12 +81,12 @@ local function gemm_row(record)
   if not (m and n and k and us) then
     return {}
   end
-  local config = record.default == false and (" config %d"):format(amount(record.config) or 0) or ""
   local error_us = standard_error(record.fused_samples_us, 0, true)
   return {
     size = amount(2 * m * n),
     type = name(record.input),
-    shape = ("%dx%dx%d%s"):format(m, n, k, config),
+    shape = ("%dx%dx%d"):format(m, n, k),
+    variant = record.config_given == true and name(record.config_name) or nil,
     out_of_place = { us = us, error_us = error_us, wrong = record.correct == false and 1 or 0 },
   }
 end
@@ -105,20 +105,29 @@ local function count_ranks(document)
   return ranks >= 1 and ranks or nil
 end
 
+---nccl-tests prints an infinite bandwidth as C does, and Python saves such values in its own words.
+---@param text string
+---@return string
+local function without_infinities(text)
+  for _, word in ipairs { "inf", "Infinity", "NaN" } do
+    text = text:gsub('(":%s?)%-?' .. word .. "%f[%s,}]", "%1null")
+  end
+  return text
+end
+
 ---@param text string
 ---@return xrun.bench.Results? results
 ---@return string? problem
 return function(text)
-  -- nccl-tests prints an infinite bandwidth as C does.
-  local document, problem =
-    json.decode((text:gsub('(_bw":%s*)%-?inf', "%1null"):gsub('(dth":%s*)%-?inf', "%1null")))
+  local document, problem = json.decode(without_infinities(text))
   if problem then
     return nil, "it is not valid JSON: " .. problem
   end
   document = fields_of(document)
   local own = fields_of(document.xrun)
   if (amount(own.version) or 0) > NEWEST_FORMAT then
-    return nil, ("it has format version %g, and this xrun reads up to %d"):format(own.version, NEWEST_FORMAT)
+    return nil,
+      ("it has format version %g, and this xrun reads up to %d"):format(amount(own.version), NEWEST_FORMAT)
   elseif type(document.results) ~= "table" then
     return nil, 'it is JSON, but has no "results" list as `xrun bench -J` and nccl-tests write'
   end

@@ -37,6 +37,20 @@ local read = {}
 local MAX_FILE_BYTES = 2 ^ 26
 
 ---@param text string
+---@return string? document without the comment lines or the Markdown fence that it was pasted with
+local function find_json(text)
+  local start = 1
+  repeat
+    local stop = select(2, text:find("^%s*[#/`][^\n]*", start))
+    start = stop and stop + 1 or start
+  until not stop
+  if text:find('^%s*{%s*["}]', start) or text:find("^%s*%[%s*[]{[]", start) then
+    return text:sub(start, (text:find("\n```", start, true)))
+  end
+  return nil
+end
+
+---@param text string
 ---@param results xrun.bench.Results
 ---@return string
 local function explain_no_rows(text, results)
@@ -56,8 +70,8 @@ function read.text(text)
     return nil, "it is compressed: unpack it with gunzip"
   end
   text = utf8.from_saved(text)
-  local is_json = text:find '^%s*{%s*["}]' or text:find "^%s*%[%s*[]{[]"
-  local results, problem = (is_json and read_document or read_log)(text)
+  local document = find_json(text)
+  local results, problem = (document and read_document or read_log)(document or text)
   if results and #results.rows == 0 then
     return nil, explain_no_rows(text, results)
   end
