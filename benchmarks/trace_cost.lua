@@ -6,7 +6,7 @@ local xr = require "xrun"
 
 local world = xr.world()
 local on_host = xr.backend() == "host"
-local CALLS, ROUNDS = on_host and 10000 or 500, on_host and 100 or 10
+local CALLS, ROUNDS = on_host and 10000 or 500, 20
 
 local x = xr.tensor("f32", 1)
 local path = world:share(world.rank == 0 and os.tmpname())[1]
@@ -18,14 +18,6 @@ local cases = {
     run = function()
       for _ = 1, CALLS do
         world:all_reduce(x)
-      end
-    end,
-  },
-  {
-    name = "window (2 events)",
-    run = function()
-      for _ = 1, CALLS do
-        world:window("f32", 1):close()
       end
     end,
   },
