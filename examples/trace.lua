@@ -27,5 +27,5 @@ local counters = xr.trace.stop()
 
 assert(counters.ops.all_gather.out_bytes == STEPS * world.size * shard.bytes)
 if world.rank == 0 then
-  print(("%d calls; a ring would have sent %d MiB from rank 0"):format(counters.calls, counters.sent_bytes / 2 ^ 20))
+  print(("%d calls; a ring would send %.0f MiB a rank"):format(counters.calls, counters.sent_bytes / 2 ^ 20))
 end

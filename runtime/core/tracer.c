@@ -92,23 +92,23 @@ static xrun_status require_idle(const xrun_context *context, const char *what)
     return xr_require_no_group(context, what);
 }
 
-xrun_status xrun_trace_start(xrun_context *context, const xrun_trace_options *theirs)
+xrun_status xrun_trace_start(xrun_context *context, const xrun_trace_options *options)
 {
     XR_ENTER(context);
-    xrun_trace_options options;
-    XR_TRY(XR_STRUCT_READ(xrun_trace_options, &options, theirs));
+    xrun_trace_options settings;
+    XR_TRY(XR_STRUCT_READ(xrun_trace_options, &settings, options));
     XR_TRY(require_idle(context, "starting a trace"));
     if (context->tracer != NULL)
-        return start_inside(context->tracer, &options);
+        return start_inside(context->tracer, &settings);
     xr_tracer *tracer = context->tracer = calloc(1, sizeof(*tracer));
     if (tracer == NULL)
         return xr_out_of_memory();
-    if (options.path == NULL)
+    if (settings.path == NULL)
         return XRUN_OK;
-    tracer->collected = options.collected;
-    xrun_status status = open_file(context, tracer, &options);
+    tracer->collected = settings.collected;
+    xrun_status status = open_file(context, tracer, &settings);
     /* Otherwise a quick rank could start, stop and write the file before a slow one has joined. */
-    if (!options.collected)
+    if (!settings.collected)
         status = agree(context, status, "start the trace");
     return status == XRUN_OK ? XRUN_OK : finish_after(context, status, false);
 }

@@ -153,14 +153,17 @@ static void read_times(trace_reader *reader, xr_trace_event *event)
 static void identify(trace_reader *reader, xr_trace_event *event)
 {
     const char *comm = text_of(reader, COMM);
-    uint64_t key[3] = {count_of(reader, SEQUENCE, UINT32_MAX), XR_TRACE_RANKS_MAX + (uint64_t)event->op, 0};
+    uint64_t sequence = count_of(reader, SEQUENCE, UINT32_MAX);
+    uint64_t series = (uint64_t)event->op * (XR_TRACE_RANKS_MAX + 1); /* as if to itself, which no pair is */
     event->parties = (uint32_t)count_of(reader, COMM_SIZE, XR_TRACE_RANKS_MAX);
     if (xr_trace_op_is_pairwise(event->op)) {
-        key[1] = count_of(reader, event->op == XR_TRACE_SEND ? COMM_RANK : PEER, XR_TRACE_RANKS_MAX - 1);
-        key[2] = count_of(reader, event->op == XR_TRACE_SEND ? PEER : COMM_RANK, XR_TRACE_RANKS_MAX - 1);
-        event->parties = key[1] == key[2] ? 1 : 2;
+        uint64_t from =
+            count_of(reader, event->op == XR_TRACE_SEND ? COMM_RANK : PEER, XR_TRACE_RANKS_MAX - 1);
+        uint64_t to = count_of(reader, event->op == XR_TRACE_SEND ? PEER : COMM_RANK, XR_TRACE_RANKS_MAX - 1);
+        series = from * XR_TRACE_RANKS_MAX + to;
+        event->parties = from == to ? 1 : 2;
     }
-    event->identity = xr_hash(xr_hash(0, comm, strlen(comm)), key, sizeof(key));
+    event->identity = xr_hash(0, comm, strlen(comm)) + (series << 32 | sequence);
 }
 
 static void describe_call(trace_reader *reader, xr_trace_event *event)

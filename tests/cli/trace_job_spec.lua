@@ -18,7 +18,7 @@ local ENDINGS = {
   { "exits", "os.exit(3)", status = 3, call = "peer" },
   { "is killed", "ffi.C.raise(9)", status = 1, call = "peer" },
   { "freezes", "ffi.C.raise(19)", status = 1, call = "timeout", timeout = 0.5, straggler = 1 },
-  { "gets the job interrupted", "ffi.C.kill(ffi.C.getppid(), 2) xr.sleep(30)", status = 130, call = "interrupted" },
+  { "presses Ctrl-C", "ffi.C.kill(ffi.C.getppid(), 2) xr.sleep(30)", status = 130, call = "interrupted" },
 }
 
 describe("a traced job", function()
@@ -33,7 +33,8 @@ describe("a traced job", function()
 
   local starters = {
     ["--trace"] = function(script, timeout)
-      return shell.xrun({ "-n", 3, "--timeout", timeout, "--trace", "trace.json", "-e", script }, { cwd = folder })
+      local args = { "-n", 3, "--timeout", timeout, "--trace", "trace.json", "-e", script }
+      return shell.xrun(args, { cwd = folder })
     end,
     ["xr.trace.start"] = function(script, timeout)
       return shell.xrun({ "-n", 3, "--timeout", timeout, "-e", script, "trace.json" }, { cwd = folder })
@@ -56,8 +57,8 @@ describe("a traced job", function()
 
     for _, ending in ipairs(ENDINGS) do
       it(("under %s leaves a trace when a rank %s"):format(how, ending[1]), function()
-        local script = ("%s if world.rank == 1 then xr.sleep(0.3) %s end world:all_reduce(x)"):format(PRELUDE, ending[2])
-        assert.equal(ending.status, run(script, ending.timeout or 60).status)
+        local script = ("if world.rank == 1 then xr.sleep(0.3) %s end world:all_reduce(x)"):format(ending[2])
+        assert.equal(ending.status, run(PRELUDE .. script, ending.timeout or 60).status)
         assert.same({ "trace.json" }, traces.files_in(folder))
         local trace, summary = traces.read(path), traces.summary(path)
         assert.equal(ending.call, traces.select(trace, { name = "all_reduce", pid = 0 })[2].args.status)

@@ -52,7 +52,8 @@ describe("xrun trace record", function()
         record(('"$0" %d mixed'):format(version))
         local ops = traces.summary(path).ranks[1].ops
         assert.same({ 1, 0, 0, 0, 0 }, traces.counts(ops.reduce))
-        assert.same({ 1, 1, 0 }, { ops.reduce.unsized_calls, ops.other.unsized_calls, ops.broadcast.unsized_calls })
+        assert.same({ 1, 1 }, { ops.reduce.unsized_calls, ops.other.unsized_calls })
+        assert.equal(0, ops.broadcast.unsized_calls)
         local args = traces.select(traces.read(path), { name = "reduce" })[1].args
         assert.same({ "unknown", 50 }, { args.dtype, args.count })
         assert.is_nil(args.in_bytes)
@@ -108,10 +109,8 @@ describe("xrun trace record", function()
 
   it("writes one file when a launcher starts a recorder for each rank", function()
     local script = [[
-      for rank in 0 1; do
-        "$1" trace record -o "$2" -- sh -c 'touch $1; until [ -e 0 -a -e 1 ]; do sleep 0.01; done; "$0" 5 mixed $1' \
-          "$0" $rank &
-      done; wait]]
+      rank='touch $1; until [ -e 0 -a -e 1 ]; do sleep 0.01; done; "$0" 5 mixed $1'
+      for number in 0 1; do "$1" trace record -o "$2" -- sh -c "$rank" "$0" $number & done; wait]]
     shell.run({ "sh", "-c", script, job, shell.executable, path }, { cwd = folder })
     assert.equal(2, traces.read(path).otherData.ranks)
   end)
@@ -131,7 +130,8 @@ describe("xrun trace record", function()
   end)
 
   it("passes arguments and status through, and says if NCCL was never used", function()
-    local result = shell.xrun { "trace", "record", "-o", path, "--", "sh", "-c", 'echo "$0$1"; exit 7', "-o", "$ a" }
+    local script = 'echo "$0$1"; exit 7'
+    local result = shell.xrun { "trace", "record", "-o", path, "--", "sh", "-c", script, "-o", "$ a" }
     assert.same({ 7, "-o$ a\n" }, { result.status, result.stdout })
     assert.matches("made no communicator", result.stderr)
     assert.same({ "trace.json" }, traces.files_in(folder))
@@ -139,7 +139,7 @@ describe("xrun trace record", function()
 
   it("refuses a missing program, an unwritable file and a bad limit", function()
     for cause, result in pairs {
-      ["cannot run no%-such%-program"] = shell.xrun { "trace", "record", "-o", path, "--", "no-such-program" },
+      ["cannot run no_such_program"] = shell.xrun { "trace", "record", "-o", path, "--", "no_such_program" },
       ["No such file"] = shell.xrun { "trace", "record", "-o", folder .. "/absent/t.json", "--", "echo" },
       ["is a directory"] = shell.xrun { "trace", "record", "-o", folder, "--", "echo" },
       ["XRUN_TRACE_EVENTS"] = record("echo", { XRUN_TRACE_EVENTS = "many" }),

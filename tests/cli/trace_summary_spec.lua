@@ -9,7 +9,8 @@ local function call(rank, sequence, ts, dur, args)
   for key, value in pairs(args or {}) do
     all[key] = value
   end
-  return { ph = "X", cat = "call", name = all.name or "all_reduce", pid = rank, ts = ts, dur = dur, args = all }
+  local name = all.name or "all_reduce"
+  return { ph = "X", cat = "call", name = name, pid = rank, ts = ts, dur = dur, args = all }
 end
 
 local function encode(events, origin)
@@ -23,7 +24,8 @@ local function rounds(count, delay)
   for round = 1, count do
     local last = math.max(delay(round, 0), delay(round, 1), delay(round, 2))
     for rank = 0, 2 do
-      events[#events + 1] = call(rank, round, round * 1e6 + delay(round, rank), last + 10 - delay(round, rank))
+      local late = delay(round, rank)
+      events[#events + 1] = call(rank, round, round * 1e6 + late, last + 10 - late)
     end
   end
   return events
@@ -81,7 +83,8 @@ describe("xrun trace summary", function()
     local events = rounds(1, function()
       return 0
     end)
-    events[4], events[5] = call(0, 2, 2e6, 1e6, { status = "timeout" }), call(2, 2, 2e6, 1e6, { status = "timeout" })
+    events[4] = call(0, 2, 2e6, 1e6, { status = "timeout" })
+    events[5] = call(2, 2, 2e6, 1e6, { status = "timeout" })
     local summary = summarize(events)
     local op = summary.ranks[1].ops.all_reduce
     assert.same({ 1, 1, 1, 1000 }, { summary.straggler, op.calls, op.failed_calls, op.in_bytes })
@@ -119,7 +122,8 @@ describe("xrun trace summary", function()
   it("reads a trace from a pipe, and as editors and formatters save it", function()
     local text = encode { call(0, 0, 1500, 10) }
     local expected = traces.summary(save(text))
-    assert.same(expected, json.decode(shell.xrun({ "trace", "summary", "--json", "-" }, { stdin = text }).stdout))
+    local piped = shell.xrun({ "trace", "summary", "--json", "-" }, { stdin = text })
+    assert.same(expected, json.decode(piped.stdout))
     assert.same(expected, traces.summary(save("\239\187\191" .. text:gsub("\n", "\r\n") .. "\r\n")))
     assert.same(expected, traces.summary(save((text:gsub(":1500", ":1.5E+3"):gsub("all_", "\\u0061ll_")))))
   end)

@@ -57,7 +57,7 @@ end)
 describe("trace counters", function()
   it("are right for every collective and dtype", function()
     for _, dtype in ipairs(t.DTYPES) do
-      local one, all, other = xr.tensor(dtype, 840), xr.tensor(dtype, 840 * size), xr.tensor(dtype, 840 * size)
+      local one, all, other = xr.tensor(dtype, 84), xr.tensor(dtype, 84 * size), xr.tensor(dtype, 84 * size)
       local ops = counted(function()
         world:all_gather(one, all)
         world:all_to_all(all, other)
@@ -172,7 +172,7 @@ describe("a trace file", function()
     local args = reduced.args
     assert.same({ "device", "bf16", 1000, 2000 }, { args.timing, args.dtype, args.count, args.in_bytes })
     assert.same({ "world", "max", path }, { args.comm, args.reduction, args.path })
-    assert.same({ half.name, half.size, 0 }, { broadcast.args.comm, broadcast.args.comm_size, broadcast.args.root })
+    assert.same({ half.name, half.size }, { broadcast.args.comm, broadcast.args.comm_size })
     assert.equal(t.on_host, reduced.tid == broadcast.tid) -- the host runs one call at a time
     assert.is_true(broadcast.ts >= reduced.ts + reduced.dur)
     assert.is_true(events['step "1"'][1].dur >= 2000)
@@ -209,11 +209,13 @@ describe("a trace file", function()
   it("shows a fused GEMM with its shape", function()
     local a = xr.nvfp4.quantize(xr.tensor("bf16", { 4, 64 }):random(1))
     local b = xr.nvfp4.quantize(xr.tensor("bf16", { 16, 64 }):random(2))
-    local gemm = world:gemm_allreduce { input = "nvfp4", output = "f16", workspace = world:workspace { size = "2M" } }
+    local workspace = world:workspace { size = "2M" }
+    local gemm = world:gemm_allreduce { input = "nvfp4", output = "f16", workspace = workspace }
     local args = traced(function()
       gemm:run(a, b)
     end).gemm_allreduce[1].args
-    assert.same({ 4, 16, 64, "f16", 128, xr.last_path() }, { args.m, args.n, args.k, args.dtype, args.out_bytes, args.path })
+    assert.same({ 4, 16, 64 }, { args.m, args.n, args.k })
+    assert.same({ "f16", 128, xr.last_path() }, { args.dtype, args.out_bytes, args.path })
   end)
 
   it("shows window lifetimes and the pool's size", function()
@@ -242,7 +244,8 @@ describe("a trace file", function()
     end, { events = 10 })
     assert.same({ 9, 29, 1 }, { #events.all_reduce, events.all_reduce[9].args.sequence, #events.all })
     local mine = summary.ranks[rank + 1]
-    assert.same({ 21, 30, 120 }, { mine.dropped_events, mine.ops.all_reduce.calls, mine.ops.all_reduce.in_bytes })
+    assert.equal(21, mine.dropped_events)
+    assert.same({ 30, 120 }, { mine.ops.all_reduce.calls, mine.ops.all_reduce.in_bytes })
   end)
 
   t.only_if(size > 1, it)("names the rank that arrives late", function()

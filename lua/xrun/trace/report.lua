@@ -114,7 +114,8 @@ function report.json(summary)
       json.object(op, totals.COUNTS)
     end
   end
-  return json.encode { version = JSON_VERSION, ranks = summary.ranks, straggler = json.or_null(summary.straggler) }
+  local straggler = json.or_null(summary.straggler)
+  return json.encode { version = JSON_VERSION, ranks = summary.ranks, straggler = straggler }
 end
 
 return report
