@@ -79,7 +79,7 @@ xrun_status xrun_buffer_close(xrun_context *context, xrun_buffer handle)
         return xr_fail(XRUN_ERROR_ARGUMENT, "a workspace's buffer closes with the workspace");
     if (buffer->pins > 0 && buffer->kind != XR_BUFFER_WINDOW) {
         buffer->dropped = false;
-        xr_graphs_close_using(context, handle);
+        xr_graphs_orphan(context, handle);
     }
     remove_handle(context, buffer);
     if (buffer->pins == 0)

@@ -1,9 +1,12 @@
 /* Recording a graph. */
 #include "base/hash.h"
+#include "base/size.h"
 #include "base/versioned.h"
 #include "core/comm.h"
 #include "core/context.h"
 #include "core/graph.h"
+#include "job/exchange.h"
+#include "job/verdict.h"
 
 xrun_status xrun_graph_begin(xrun_context *context)
 {
@@ -96,6 +99,53 @@ xrun_status xr_capture_pair(xrun_context *context, const xr_transfer *transfer)
     return XRUN_OK;
 }
 
+static xrun_status hold_window(xrun_context *context, xr_window *window)
+{
+    if (window->buffer.handle == 0 && window->buffer.pins == 0)
+        xr_pool_take_out(window);
+    return xr_capture_hold(context, &window->buffer, &context->streams.slots[0]);
+}
+
+/*
+ * A root's operand, or one end of a send, is in the graph of some ranks only. The pools have to stay alike,
+ * so each rank holds the windows that any rank does.
+ */
+static xrun_status hold_windows_of_peers(xrun_context *context, xr_comm *comm)
+{
+    const xr_window_set *windows = &comm->pool.windows;
+    XR_TRY(xr_channel_begin_call(&comm->channel));
+    XR_TRY(xr_comm_agree(comm, &(xr_signature){.call = XR_CALL_CAPTURED}));
+    for (size_t first = 0; first < windows->entries.count; first += XR_EXCHANGE_MAX) {
+        const xr_window_entry *entries = windows->entries.items + first;
+        size_t count = xr_min(windows->entries.count - first, XR_EXCHANGE_MAX);
+        bool held[XR_EXCHANGE_MAX];
+        for (size_t i = 0; i < count; i++)
+            held[i] = entries[i].window->buffer.captured_by == context->capture->handle;
+        XR_TRY(xr_exchange(&comm->channel, held, count));
+        for (int rank = 0; rank < comm->channel.size; rank++) {
+            const bool *theirs = xr_exchanged(&comm->channel, rank);
+            for (size_t i = 0; i < count; i++) {
+                if (theirs[i])
+                    XR_TRY(hold_window(context, entries[i].window));
+            }
+        }
+    }
+    return XRUN_OK;
+}
+
+static xrun_status finish_recording(xrun_context *context)
+{
+    const xr_graph *graph = context->capture;
+    for (size_t i = 0; i < graph->comms.count; i++) {
+        if (graph->comms.items[i].calls > 0)
+            XR_TRY(hold_windows_of_peers(context, graph->comms.items[i].comm));
+    }
+    if (graph->orphaned)
+        return xr_fail(XRUN_ERROR_CLOSED,
+                       "the graph uses a tensor or GEMM that was closed during its capture");
+    return XRUN_OK;
+}
+
 static xrun_status stop_capture(xrun_context *context, bool keep)
 {
     xr_graph *graph = context->capture;
@@ -121,10 +171,10 @@ xrun_status xrun_graph_end(xrun_context *context, xrun_graph *result)
     if (context->capture == NULL)
         return xr_fail(XRUN_ERROR_ARGUMENT, "no graph is being captured");
     XR_TRY(xr_require_no_group(context, "ending a capture"));
-    if (context->capture->orphaned) {
-        (void)stop_capture(context, false);
-        return xr_fail(XRUN_ERROR_CLOSED,
-                       "the graph uses a tensor or GEMM that was closed during its capture");
+    xrun_status status = finish_recording(context);
+    if (status != XRUN_OK) {
+        xrun_graph_cancel(context);
+        return status;
     }
     xrun_graph handle = context->capture->handle;
     XR_TRY(stop_capture(context, true));

@@ -32,7 +32,8 @@ typedef struct {
     xr_transfer_kind kind;
     xr_comm *comm;
     xrun_collective_options options;
-    xr_span send, recv; /* zeroed if this rank has none */
+    xr_span send, recv;  /* zeroed if this rank has none */
+    xr_buffer *named[2]; /* even if it does not use them, a group or graph holds them as on the root */
     bool in_place_chunk;
 } call;
 
@@ -85,12 +86,18 @@ static xrun_status resolve_operands(xrun_context *context, call *self, const xru
     bool is_root = self->comm->channel.rank == self->options.root;
     if (recv == NULL && !rules[self->kind].send.chunked && !rules[self->kind].recv.chunked)
         recv = send;
-    if (is_root || !rules[self->kind].send.root_only)
+    bool sends = is_root || !rules[self->kind].send.root_only;
+    bool receives = is_root || !rules[self->kind].recv.root_only;
+    if (sends || send != NULL)
         XR_TRY(xr_span_resolve(context, send, "the tensor to send", &self->send));
-    if (recv == send && self->send.buffer != NULL && (is_root || !rules[self->kind].recv.root_only))
+    if (recv == send && send != NULL)
         self->recv = self->send;
-    else if (is_root || !rules[self->kind].recv.root_only)
+    else if (receives || recv != NULL)
         XR_TRY(xr_span_resolve(context, recv, "the tensor to receive into", &self->recv));
+    self->named[0] = self->send.buffer;
+    self->named[1] = self->recv.buffer;
+    if (!sends || !receives)
+        *(sends ? &self->recv : &self->send) = (xr_span){0};
     if (self->send.buffer != NULL && self->recv.buffer != NULL && self->send.dtype != self->recv.dtype)
         return xr_fail(XRUN_ERROR_ARGUMENT, "%s sends %s but receives into %s", xr_call_name(self->kind),
                        xrun_dtype_name(self->send.dtype), xrun_dtype_name(self->recv.dtype));
@@ -276,7 +283,7 @@ static xrun_status collective(xr_transfer_kind kind, xrun_context *context, xrun
                       .detail = {kind == XR_ALL_REDUCE ? (uint64_t)transfer.algo : 0}},
         .is_signed = true,
         .stream = self.options.stream,
-        .buffers = {self.send.buffer, self.recv.buffer},
+        .buffers = {self.named[0], self.named[1]},
     };
     sign_operands(&self, &transfer, &pending.signature);
     if (kind == XR_ALL_REDUCE)

@@ -299,11 +299,12 @@ static void destroy_childless(xr_comm *comm)
     xr_gemms_close_all(comm);
     xr_pool_destroy(comm, drained);
     xr_workspaces_close_all(comm, drained);
-    if (comm->native != NULL)
-        context->backend->comms.close(comm, drained);
     if (comm->trace != NULL)
         xr_tracing_comm_closing(context, comm);
+    /* The channel goes first: peers that wait for this rank hear of it before the backend waits for them. */
     xr_channel_close(&comm->channel);
+    if (comm->native != NULL)
+        context->backend->comms.close(comm, drained);
     xr_handle_remove(&context->handles, comm->handle);
     xr_list_remove(&comm->link);
     free(comm->shared.items);

@@ -89,7 +89,10 @@ static xrun_status start(xrun_context *context, const xrun_config *config)
     XR_TRY(set_timeout(context, config->timeout == 0 ? DEFAULT_TIMEOUT : config->timeout));
     if (config->inject != NULL && config->inject[0] != '\0')
         XR_TRY(xr_faults_add(&context->faults, config->inject, context->self.size));
-    XR_TRY(open_backend(context, config));
+    xr_rank_set_starting(&context->self, true);
+    xrun_status status = open_backend(context, config);
+    xr_rank_set_starting(&context->self, false);
+    XR_TRY(status);
     return xr_streams_open(context);
 }
 
@@ -145,10 +148,10 @@ static void close_everything(xrun_context *context)
     xr_buffers_close_all(context, drained);
     xr_events_close_all(context);
     xr_streams_close(context);
+    xr_rank_leave(&context->self);
     if (drained)
         context->backend->close(context->backend);
     context->backend = NULL;
-    xr_rank_leave(&context->self);
 }
 
 void xrun_shutdown(xrun_context *context)

@@ -94,7 +94,7 @@ xrun_status xrun_gemm_configs(xrun_context *context, xrun_gemm handle, const cha
 static void destroy(xr_gemm *gemm)
 {
     xrun_context *context = gemm->comm->context;
-    xr_graphs_close_using(context, gemm->handle);
+    xr_graphs_orphan(context, gemm->handle);
     if (gemm->scratch != NULL)
         xrun_buffer_drop(context, gemm->scratch->handle);
     xr_handle_remove(&context->handles, gemm->handle);

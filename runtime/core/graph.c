@@ -33,10 +33,31 @@ void xr_graph_destroy(xrun_context *context, xr_graph *graph)
     free(graph);
 }
 
+static void orphan(xrun_context *context, xr_graph *graph, uint64_t handle)
+{
+    if (!xr_graph_needs(graph, handle))
+        return;
+    graph->orphaned = true;
+    for (size_t i = 0; i < graph->buffers.count; i++) {
+        xr_buffer *buffer = graph->buffers.items[i];
+        if (buffer->handle == handle) {
+            graph->buffers.items[i] = graph->buffers.items[--graph->buffers.count];
+            xr_buffer_unpin(context, buffer);
+            return;
+        }
+    }
+}
+
+void xr_graphs_orphan(xrun_context *context, uint64_t handle)
+{
+    if (context->capture != NULL)
+        orphan(context, context->capture, handle);
+    XR_LIST_FOR_EACH (xr_graph, graph, &context->graphs)
+        orphan(context, graph, handle);
+}
+
 void xr_graphs_close_using(xrun_context *context, uint64_t handle)
 {
-    if (context->capture != NULL && xr_graph_needs(context->capture, handle))
-        context->capture->orphaned = true;
     XR_LIST_FOR_EACH (xr_graph, graph, &context->graphs) {
         if (handle == 0 || xr_graph_needs(graph, handle))
             xr_graph_destroy(context, graph);
@@ -90,7 +111,9 @@ xrun_status xrun_graph_launch(xrun_context *context, xrun_graph handle, xrun_str
     XR_ENTER(context);
     xr_graph *graph = find(context, handle);
     if (graph == NULL)
-        return xr_closed("the graph, or a tensor, workspace, GEMM or communicator that it uses,");
+        return xr_closed("the graph, or its communicator,");
+    if (graph->orphaned)
+        return xr_closed("a tensor, workspace or GEMM that the graph uses");
     XR_TRY(xr_require_no_capture(context, "launching a graph"));
     XR_TRY(xr_require_no_group(context, "launching a graph"));
     xr_stream *stream = NULL;

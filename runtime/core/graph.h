@@ -25,14 +25,12 @@ typedef struct xr_graph {
     xrun_graph handle;
     void *native;
     XR_VECTOR(xr_buffer *) buffers;
-    XR_VECTOR(uint64_t) needs; /* handles whose closing closes the graph */
+    XR_VECTOR(uint64_t) needs; /* handles without which it cannot run */
     XR_VECTOR(xr_graph_comm) comms;
     XR_VECTOR(xr_graph_pair) pairs;
     void *trace;
-
-    /* While it is being captured: */
-    xr_stream_set joined;
-    bool orphaned; /* something that it needs has been closed */
+    bool orphaned;        /* something that it needs has been closed */
+    xr_stream_set joined; /* while it is being captured */
 } xr_graph;
 
 xrun_status xr_capture_join(xrun_context *context, const xr_stream *stream, void **native);
@@ -44,6 +42,12 @@ xrun_status xr_capture_call(xrun_context *context, struct xr_comm *comm, const v
 xrun_status xr_capture_pair(xrun_context *context, const xr_transfer *transfer);
 
 bool xr_graph_needs(const xr_graph *graph, uint64_t handle);
+
+/*
+ * Ends the graphs that need a buffer or GEMM which is closing. They keep their windows until they are closed
+ * themselves, since the other ranks' graphs may live on.
+ */
+void xr_graphs_orphan(xrun_context *context, uint64_t handle);
 
 /* Closes, newest first, the graphs that need `handle`; all of them if it is 0. */
 void xr_graphs_close_using(xrun_context *context, uint64_t handle);

@@ -12,8 +12,7 @@ typedef struct xr_symmetric {
     char *multicast; /* NULL without one */
     void *window;    /* NCCL's handle, if NCCL honours the registration */
     bool registered;
-    bool wants_multicast; /* known from the start, since it decides how the memory is allocated */
-    void *native;         /* the backend's own state */
+    void *native; /* the backend's own state */
 } xr_symmetric;
 
 /* A workspace is the backend's private control area, zeroed at first, followed by the script's bytes. */

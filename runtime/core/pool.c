@@ -111,14 +111,12 @@ static xrun_status grow(xr_comm *comm, uint64_t requested, bool require, xr_wind
     return XRUN_OK;
 }
 
-static void hand_out(xr_comm *comm, xr_window *window, uint64_t bytes)
+void xr_pool_take_out(xr_window *window)
 {
+    xr_comm *comm = window->buffer.comm;
     xr_pool *pool = &comm->pool;
-    xr_buffer *buffer = &window->buffer;
-    buffer->bytes = bytes;
-    buffer->handle = xr_handle_add(&comm->context->handles, XR_KIND_BUFFER, buffer);
-    xr_buffer_renew(comm->context, buffer);
-    xr_list_push(&pool->in_use, &buffer->link);
+    xr_buffer_renew(comm->context, &window->buffer);
+    xr_list_push(&pool->in_use, &window->buffer.link);
     xr_window_set_mark(&pool->windows, window->position, false);
     pool->stats.in_use++;
     pool->stats.in_use_bytes += window->memory.bytes;
@@ -203,7 +201,9 @@ xrun_status xrun_window_acquire(xrun_context *context, xrun_comm handle, uint64_
         .call = XR_CALL_WINDOW, .count = bytes, .flags = require ? XR_SIGNED_REQUIRED : 0};
     xr_window *window = xr_window_set_best_fit(&comm->pool.windows, bytes);
     XR_TRY(window != NULL ? acquire_idle(comm, &signature, window) : acquire_new(comm, &signature, &window));
-    hand_out(comm, window, bytes);
+    window->buffer.bytes = bytes;
+    window->buffer.handle = xr_handle_add(&context->handles, XR_KIND_BUFFER, &window->buffer);
+    xr_pool_take_out(window);
     return describe(window, result);
 }
 

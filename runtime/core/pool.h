@@ -16,6 +16,9 @@ typedef struct {
     bool warned_unregistered;
 } xr_pool;
 
+/* Counts an idle window as in use. */
+void xr_pool_take_out(xr_window *window);
+
 /* Makes a closed window that nothing pins idle again. */
 void xr_pool_take_back(xr_buffer *buffer);
 

@@ -20,6 +20,7 @@ const char *xr_call_name(int call)
         [XR_RECV] = "recv",
         [XR_CALL_UNEVEN_ALL_TO_ALL] = "all_to_all",
         [XR_CALL_GEMM] = "gemm_allreduce",
+        [XR_CALL_CAPTURED] = "end of capture",
         [XR_CALL_REPLAY] = "graph launch",
         [XR_CALL_OPEN] = "open",
         [XR_CALL_SPLIT] = "split",

@@ -9,6 +9,7 @@
 typedef enum {
     XR_CALL_UNEVEN_ALL_TO_ALL = XR_RECV + 1,
     XR_CALL_GEMM,
+    XR_CALL_CAPTURED,
     XR_CALL_REPLAY,
     XR_CALL_OPEN,
     XR_CALL_SPLIT,

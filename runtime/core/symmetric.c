@@ -66,7 +66,7 @@ static xrun_status take_step(xr_comm *comm, xr_symmetric *memory, xr_step step, 
 
 xrun_status xr_symmetric_create(xr_comm *comm, uint64_t bytes, bool scripted, xr_symmetric *memory)
 {
-    memory->bytes = bytes;
+    *memory = (xr_symmetric){.bytes = bytes};
     xr_buffers_reap(comm->context);
     comm->context->allocated_bytes += bytes;
     if (take_step(comm, memory, XR_STEP_ALLOC, scripted) != XRUN_OK ||

@@ -6,8 +6,7 @@
 
 enum { XR_WHY_MAX = 512 };
 
-/* These are collective, inside a call that the ranks have agreed on. Faults strike only if `scripted`.
- * `memory` starts zeroed, but for its wish for multicast. */
+/* These are collective, inside a call that the ranks have agreed on. Faults strike only if `scripted`. */
 xrun_status xr_symmetric_create(struct xr_comm *comm, uint64_t bytes, bool scripted, xr_symmetric *memory);
 
 /* XRUN_ERROR_UNSUPPORTED leaves usable memory that is not registered. */

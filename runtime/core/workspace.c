@@ -67,9 +67,8 @@ static xrun_status allocate(xr_comm *comm, xr_workspace *workspace, uint64_t byt
 {
     uint64_t control = comm->layout.control_bytes;
     workspace->view = (xr_workspace_memory){&workspace->memory, control, bytes};
-    workspace->memory.wants_multicast = mode != XRUN_MULTICAST_OFF;
     uint64_t granularity =
-        workspace->memory.wants_multicast ? comm->layout.multicast_granularity : comm->layout.granularity;
+        mode != XRUN_MULTICAST_OFF ? comm->layout.multicast_granularity : comm->layout.granularity;
     XR_TRY(
         xr_symmetric_create(comm, xr_round_up(control + bytes, granularity), scripted, &workspace->memory));
     if (clear_control_area(comm, workspace) != XRUN_OK ||
@@ -231,7 +230,7 @@ xrun_status xrun_workspace_close(xrun_context *context, xrun_workspace handle)
         return XRUN_OK;
     XR_TRY(xr_require_no_capture(context, "closing a workspace"));
     XR_TRY(xr_require_no_group(context, "closing a workspace"));
-    xr_graphs_close_using(context, workspace->buffer.handle);
+    xr_graphs_orphan(context, workspace->buffer.handle);
     destroy(workspace, xr_drain(context, workspace->buffer.comm));
     return XRUN_OK;
 }

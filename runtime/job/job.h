@@ -22,6 +22,7 @@ typedef enum {
 
 typedef struct {
     _Atomic uint32_t state;
+    _Atomic uint32_t is_starting; /* inside a library's start-up, which can take many seconds */
     int node;
     xr_socket_address address; /* where it receives descriptors */
 } xr_job_member;

@@ -42,6 +42,12 @@ static inline const xr_job_member *xr_rank_member(const xr_rank *self, int rank)
     return &self->job->state->members[rank];
 }
 
+/* While it is set, peers that wait for this rank allow for that, however short their timeout. */
+static inline void xr_rank_set_starting(const xr_rank *self, bool starting)
+{
+    self->job->state->members[self->rank].is_starting = starting;
+}
+
 /* Fails the job if a running rank's process is gone. It costs a system call for each rank. */
 void xr_rank_look_for_deaths(const xr_rank *self);
 

@@ -128,7 +128,7 @@ xrun_status xr_verdict_from_error(xr_channel *channel, xrun_status status)
     xr_verdict verdict = {.status = status};
     xr_text text = xr_text_over(verdict.text, sizeof(verdict.text));
     xr_text_add(&text, "rank %d of %s: %s", channel->rank, channel->name, xr_error_message());
-    verdict.roles[channel->rank] = XR_ROLE_BLAMED;
+    verdict.roles[channel->rank] = status == XRUN_ERROR_TIMEOUT ? XR_ROLE_IN_CALL : XR_ROLE_BLAMED;
     return xr_verdict_propose(channel, &verdict);
 }
 

@@ -30,7 +30,8 @@ static inline xrun_status xr_channel_begin_call(xr_channel *channel)
 /* Proposes a verdict, and raises whichever came first. */
 xrun_status xr_verdict_propose(xr_channel *channel, const xr_verdict *verdict);
 
-/* Proposes this thread's current error as the verdict, with this status, blaming this rank. */
+/* Proposes this thread's current error as the verdict, with this status. It blames this rank, unless it is a
+ * timeout. */
 xrun_status xr_verdict_from_error(xr_channel *channel, xrun_status status);
 
 /* See xrun_locate_error. Does nothing unless the current error is this channel's verdict. */

@@ -6,16 +6,17 @@
 
 #include <limits.h>
 #include <linux/futex.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
-/* With a CPU for each rank, spin for longer than a sleep and wake-up take. Without, a spin delays the peer.
- */
-#define SPIN_TIME (100 * XR_MICROSECOND)
-#define CROWDED_SPIN_TIME (2 * XR_MICROSECOND)
+/* Yielding lets a peer that shares this CPU run. It goes on for longer than a sleep and wake-up take. */
+#define SPIN_TIME (3 * XR_MICROSECOND)
+#define YIELD_TIME (100 * XR_MICROSECOND)
 #define SHORT_SLICE XR_MILLISECOND
 #define LONG_SLICE (20 * XR_MILLISECOND)
+#define START_PATIENCE (120 * XR_SECOND)
 #define DEATH_CHECK_PERIOD (200 * XR_MILLISECOND)
 
 enum { SPINS_PER_CLOCK_READ = 32 };
@@ -73,6 +74,18 @@ static xrun_status give_up(const xr_wait *wait, xrun_status status)
     return xr_verdict_propose(channel, &verdict);
 }
 
+static bool waits_for_a_start(const xr_wait *wait)
+{
+    const xr_channel *channel = wait->channel;
+    for (int rank = 0; rank < channel->size; rank++) {
+        if (rank != channel->rank &&
+            xr_rank_member(channel->self, channel->peers[rank].job_rank)->is_starting &&
+            wait->is_behind(wait, rank))
+            return true;
+    }
+    return false;
+}
+
 xrun_status xr_wait_check(xr_wait *wait)
 {
     xr_channel *channel = wait->channel;
@@ -90,7 +103,11 @@ xrun_status xr_wait_check(xr_wait *wait)
     if (abandoned)
         return give_up(wait, XRUN_ERROR_PEER);
     int64_t timeout = channel->self->timeout_ns;
-    return timeout > 0 && now - wait->started > timeout ? give_up(wait, XRUN_ERROR_TIMEOUT) : XRUN_OK;
+    if (timeout == 0 || now - wait->started <= timeout)
+        return XRUN_OK;
+    if (now - wait->started < START_PATIENCE && waits_for_a_start(wait))
+        wait->excused_until = now + timeout;
+    return now < wait->excused_until ? XRUN_OK : give_up(wait, XRUN_ERROR_TIMEOUT);
 }
 
 xrun_status xr_wait_pause(xr_wait *wait, xr_counter *counter, uint32_t seen, xr_counter *sleepers)
@@ -104,8 +121,11 @@ xrun_status xr_wait_pause(xr_wait *wait, xr_counter *counter, uint32_t seen, xr_
     if (wait->started == 0)
         wait->started = now;
     int64_t waited = now - wait->started;
-    if (waited < (wait->channel->self->job->state->crowded ? CROWDED_SPIN_TIME : SPIN_TIME))
+    if (waited < YIELD_TIME) {
+        if (waited >= SPIN_TIME || wait->channel->self->job->state->crowded)
+            sched_yield();
         return XRUN_OK;
+    }
     if (waited > SHORT_SLICE)
         XR_TRY(xr_wait_check(wait));
     struct timespec slice = {.tv_nsec = waited < SHORT_SLICE ? SHORT_SLICE : LONG_SLICE};

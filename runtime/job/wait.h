@@ -16,6 +16,7 @@ struct xr_wait {
 
     int64_t started; /* zero it after progress, to start the deadline again */
     int64_t next_death_check;
+    int64_t excused_until;
 };
 
 static inline bool xr_counter_reached(const xr_counter *counter, uint32_t value)

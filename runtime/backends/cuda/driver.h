@@ -103,6 +103,12 @@ static inline xrun_status xr_driver_status(const xr_driver *driver, CUresult res
     return xr_driver_fail(driver, result, call) == XRUN_ERROR_MEMORY ? XRUN_ERROR_MEMORY : XRUN_ERROR_BACKEND;
 }
 
+static inline void *xr_pointer_of(CUdeviceptr address)
+{
+    return (
+        void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): the driver's addresses are integers
+}
+
 /* Calls the driver and evaluates to an xrun_status. */
 #define XR_CU(driver, function, ...) xr_driver_status(driver, (driver)->function(__VA_ARGS__), #function)
 

@@ -5,7 +5,10 @@ typedef uint64_t xrun_comm;
 /* The communicator of all ranks. The first call is collective; later ones return the same handle. */
 xrun_status xrun_world(xrun_context *context, xrun_comm *world);
 
-/* Collective over all ranks: closes every communicator, clears an interrupt, and makes a fresh world. */
+/*
+ * Collective over all ranks: cancels an open capture or group, closes every communicator, clears an
+ * interrupt, and makes a fresh world.
+ */
 xrun_status xrun_reset(xrun_context *context, xrun_comm *world);
 
 /* Like the world, but its collectives run on the caller's ncclComm_t, which must span the same ranks. */

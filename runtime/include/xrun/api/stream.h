@@ -33,7 +33,8 @@ xrun_status xrun_event_close(xrun_context *context, xrun_event event);
 
 /*
  * Between begin and end, work on any stream is recorded instead of run, and a call that would wait gives
- * XRUN_ERROR_ARGUMENT. Cancel drops the recording. Ranks capture and launch the same collectives.
+ * XRUN_ERROR_ARGUMENT. Cancel drops the recording. Ranks capture and launch the same collectives, and
+ * wait for each other at the end of a capture that has any.
  */
 xrun_status xrun_graph_begin(xrun_context *context);
 xrun_status xrun_graph_end(xrun_context *context, xrun_graph *graph);
