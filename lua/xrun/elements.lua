@@ -26,6 +26,35 @@ function elements.allocate(dtype, count)
   return ffi.new("uint8_t[?]", count * dtype.size)
 end
 
+---@param rows any
+---@param extents integer[]
+---@param depth integer
+---@param flat any[]
+local function append_rows(rows, extents, depth, flat)
+  if #check.list(rows, "a row") ~= extents[depth] then
+    errors.raise("argument", "extent %d of the tensor is %d, but a list has %d", depth, extents[depth], #rows)
+  end
+  for i = 1, #rows do
+    if depth < #extents then
+      append_rows(rows[i], extents, depth + 1, flat)
+    else
+      flat[#flat + 1] = rows[i] or false
+    end
+  end
+end
+
+---@param list table flat, or nested as `extents` says
+---@param extents integer[]
+---@return any[]
+function elements.flatten(list, extents)
+  if type(list[1]) ~= "table" then
+    return list
+  end
+  local flat = {}
+  append_rows(list, extents, 1, flat)
+  return flat
+end
+
 ---@param dtype xrun.Dtype
 ---@param list (number|ffi.cdata*)[] 64-bit integers may be boxed, as in `1LL`, and then stay exact
 ---@return ffi.cdata* memory

@@ -156,12 +156,13 @@ function Tensor:random(seed, options)
   return self
 end
 
----@param list (number|ffi.cdata*)[] every element, in row-major order
+---@param list table every element in row-major order, or lists of them nested as the shape is
 ---@param options xrun.StreamOptions?
 ---@return xrun.Tensor self
 function Tensor:set(list, options)
   local target, queue = desc(self), stream.from_options(options, "set")
-  if #check.list(list, "the values") ~= self.count then
+  list = elements.flatten(check.list(list, "the values"), self.shape)
+  if #list ~= self.count then
     errors.raise("argument", "the tensor holds %d elements, but the list has %d", self.count, #list)
   end
   local memory = elements.encode(check.dtype(self.dtype), list)

@@ -45,6 +45,13 @@ describe("a tensor", function()
     end)
   end
 
+  it("takes lists that nest as its shape does", function()
+    local x = xr.tensor("f32", { 2, 3 })
+    t.holds(x:set { { 1, 2, 3 }, { 4, 5, 6 } }, { 1, 2, 3, 4, 5, 6 })
+    t.raises("argument", "extent 1 of the tensor is 2", x.set, x, { { 1, 2 }, { 3, 4 }, { 5, 6 } })
+    t.raises("argument", "a row must be a list", x.set, x, { { 1, 2, 3 }, 4 })
+  end)
+
   it("rounds to nearest even", function()
     t.holds(xr.tensor("bf16", 3):set { 257, 259, -1.00390625 }, { 256, 260, -1 })
     t.holds(xr.tensor("e4m3", 2):set { 17, 19 }, { 16, 20 })
