@@ -1,0 +1,1 @@
+target_sources(xrun_objects PRIVATE probe.c probe_memory.c)
