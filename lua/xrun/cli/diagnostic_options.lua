@@ -1,0 +1,42 @@
+-- The options that `xrun net` and `xrun doctor` share.
+local host = require "xrun.cli.host"
+
+local diagnostic_options = {}
+
+---@param text string
+---@return number?, string?
+local function to_seconds(text)
+  local seconds = tonumber(text)
+  if not (seconds and seconds >= 0 and seconds <= 1e9) then
+    return nil, ("--timeout takes a number of seconds, or 0 for no limit, not '%s'"):format(text)
+  end
+  return seconds
+end
+
+---Parses with --json, --require, --nccl and --timeout added. The last two may also precede the command.
+---@param parser table
+---@param args string[]
+---@param help { require: string, timeout: string }
+---@return table given its `require` is a list of words
+function diagnostic_options.parse(parser, args, help)
+  parser:flag("--json", "Print JSON.")
+  parser:option("--require", help.require):argname("LIST"):count "*"
+  parser:option("--nccl", "The NCCL to answer for. Default: XRUN_NCCL, or the system's."):argname "PATH"
+  parser:option("--timeout", help.timeout):argname("SECONDS"):convert(to_seconds)
+  local given = parser:parse(args)
+  given.nccl, given.timeout = given.nccl or host.options.nccl, given.timeout or host.options.timeout
+
+  local words = {}
+  for _, list in ipairs(given.require) do
+    if not list:find "[^,%s]" then
+      parser:error "--require names nothing"
+    end
+    for word in list:gmatch "[^,]+" do
+      words[#words + 1] = word:match "^%s*(.*%S)"
+    end
+  end
+  given.require = words
+  return given
+end
+
+return diagnostic_options

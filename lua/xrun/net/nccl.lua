@@ -1,0 +1,71 @@
+-- The NCCL that would load here, and the settings that it would see.
+local ffi = require "ffi"
+local check = require "xrun.check"
+local errors = require "xrun.errors"
+local native = require "xrun.native"
+local struct = require "xrun.struct"
+
+---@class xrun.NcclFile
+---@field path string
+---@field version string? such as "2.30.7"; nil if the file did not load
+---@field code integer? the same as 23007
+---@field why string? why it did not load
+
+local floor = math.floor
+
+local nccl = {}
+
+local MAX_FILES = 16
+local MAX_SETTING_BYTES = 4096
+
+---The program's --nccl, if this is the xrun program.
+---@return string?
+function nccl.given_path()
+  local host = package.loaded["xrun.host"]
+  return host and host.options and host.options.nccl
+end
+
+---@param path string?
+---@param capacity integer
+---@return xrun.NcclFile[]
+local function find(path, capacity)
+  local found, count = ffi.new("xrun_nccl_file[?]", capacity), struct.out "size_t"
+  found[0].struct_size = ffi.sizeof "xrun_nccl_file"
+  path = path ~= nil and check.string(path, "the NCCL path") or nccl.given_path()
+  errors.check(native.xrun_nccl_files(path, found, capacity, count))
+  local files = {}
+  for i = 1, struct.integer(count[0]) do
+    local file = found[i - 1]
+    local code = file.version
+    files[i] = { path = ffi.string(file.path) }
+    if code > 0 then
+      files[i].code = code
+      files[i].version = ("%d.%d.%d"):format(floor(code / 10000), floor(code / 100) % 100, code % 100)
+    else
+      files[i].why = ffi.string(file.why)
+    end
+  end
+  return files
+end
+
+---@param path string? as for --nccl
+---@return xrun.NcclFile[] files the one that would load, then the others that the loader can reach
+function nccl.files(path)
+  return find(path, MAX_FILES)
+end
+
+---@param path string? as for --nccl
+---@return xrun.NcclFile
+function nccl.chosen(path)
+  return find(path, 1)[1]
+end
+
+---@param name string such as "NCCL_NET"
+---@return string? value from the environment or NCCL's configuration files
+function nccl.setting(name)
+  local value = ffi.new("char[?]", MAX_SETTING_BYTES)
+  local is_set = native.xrun_nccl_setting(check.string(name, "the setting's name"), value, MAX_SETTING_BYTES)
+  return is_set and ffi.string(value) or nil
+end
+
+return nccl

@@ -1,0 +1,78 @@
+-- Runs xrun with the fixture plugins on its library path, and with none of this machine's NCCL settings.
+local json = require "dkjson"
+local shell = require "tests.cli.support.shell"
+
+local network = { fixtures = shell.build_dir .. "/tests/net_plugins" }
+
+function network.nccl(version)
+  return ("%s/nccl-%d/libnccl.so.2"):format(network.fixtures, version)
+end
+
+function network.xrun(args, changes)
+  local env = {
+    LD_LIBRARY_PATH = network.fixtures .. ":" .. shell.build_dir .. "/lib",
+    XRUN_NCCL = network.nccl(23007),
+    CUDA_VISIBLE_DEVICES = "",
+    NCCL_CONF_FILE = "/dev/null",
+    NCCL_IB_DISABLE = "1",
+    NCCL_SOCKET_IFNAME = "=lo",
+    NCCL_COMM_ID = false,
+    NCCL_IB_HCA = false,
+    NCCL_NET = false,
+    NCCL_NET_PLUGIN = false,
+    NCCL_TCP_ADDRESS = false,
+  }
+  for name, value in pairs(changes or {}) do
+    env[name] = value
+  end
+  return shell.xrun(args, { env = env })
+end
+
+-- The decoded output of `xrun COMMAND --json ARGS`, where null is nil, and the result itself.
+function network.json(command, args, env)
+  local result = network.xrun({ command, "--json", unpack(args or {}) }, env)
+  return assert(json.decode(result.stdout), result.stderr), result
+end
+
+function network.column(list, key)
+  local values = {}
+  for i, item in ipairs(list) do
+    values[i] = item[key] or false
+  end
+  return values
+end
+
+-- Writes a tree of one-line files, given by their paths.
+function network.tree(root, files)
+  for path, text in pairs(files) do
+    os.execute("mkdir -p " .. shell.quote((root .. "/" .. path):match "^(.*)/"))
+    shell.write(root .. "/" .. path, text .. "\n")
+  end
+end
+
+function network.add_ib_port(root, name, port, link_layer, state)
+  local card = "sys/class/infiniband/" .. name
+  local folder = ("%s/ports/%d/"):format(card, port)
+  network.tree(root, {
+    [card .. "/sys_image_guid"] = "b859:9f03:00d4:fe6e",
+    [folder .. "link_layer"] = link_layer or "InfiniBand",
+    [folder .. "state"] = state or "4: ACTIVE",
+    [folder .. "rate"] = "400 Gb/sec (4X NDR)",
+    ["dev/infiniband/uverbs0"] = "",
+  })
+end
+
+-- Lets IB start. Any library that loads stands in for libibverbs.
+network.with_ib = { NCCL_IB_DISABLE = false, NCCL_IBVERBS_LIB = "libm.so.6" }
+
+function network.merge(first, second)
+  local merged = {}
+  for _, env in ipairs { first, second } do
+    for name, value in pairs(env) do
+      merged[name] = value
+    end
+  end
+  return merged
+end
+
+return network
