@@ -1,0 +1,145 @@
+-- The doctor's judgement of nodes that a test cannot set up, from facts as its probes would report them.
+local doctor = require "xrun.doctor"
+local gdr = require "xrun.net.gdr"
+
+local function gpu()
+  local flags = { "virtual_memory", "fd_handles", "fabric_handles", "multicast", "rdma", "dma_buf" }
+  local info = { name = "H100", compute_capability = 90, memory_bytes = 2 ^ 36, peers = { true, true } }
+  for _, flag in ipairs(flags) do
+    info[flag] = true
+  end
+  return info
+end
+
+local function healthy_node()
+  local fabric = { name = "Fabric", plugin = "fabric", abi = 11, verdict = "ok", gdr = { state = "on" } }
+  fabric.devices = { { name = "nic0", memory = { gpu = true } } }
+  local binding = { bound = true, memory_bound = true, numa = 0, cpus = "0-47" }
+  local net = { candidates = { fabric }, nccl = { candidate = 0 }, notes = {} }
+  function net.taken()
+    return fabric
+  end
+  return {
+    gpu = {
+      driver = { version = "580.65", cuda_version = 13000, built_version = 13000 },
+      gpus = { gpu(), gpu() },
+      fabric = { works = true },
+      multicast = { works = true },
+    },
+    pci_gpus = 2,
+    nccl = { { path = "/lib/libnccl.so.2", version = "2.30.7", code = 23007 } },
+    net = net,
+    job = {
+      ranks = 2,
+      backend = "cuda",
+      info = { ranks_per_device = 1 },
+      bindings = { binding, binding },
+      window = { registered = true },
+      workspace = { mode = "multicast" },
+      kernels = { { mode = "multicast", passed = 90, wrong = {}, refused = {}, paths = { "multicast" } } },
+    },
+    limits = { shm_bytes = 2 ^ 36, shm_free_bytes = 2 ^ 36, mps_program = true },
+  }
+end
+
+-- `changes` maps dotted paths to values.
+local function troubles(changes)
+  local facts = healthy_node()
+  for path, value in pairs(changes) do
+    local place, key = { facts }, 1
+    for part in path:gmatch "[^.]+" do
+      place, key = place[key], tonumber(part) or part
+    end
+    place[key] = value
+  end
+  local statuses, words = {}, {}
+  for _, found in ipairs(doctor.diagnose(facts).checks) do
+    if found.status ~= "ok" then
+      statuses[found.name] = found.status
+      table.insert(words, found.summary .. found.cause .. found.remedy)
+    end
+  end
+  return statuses, table.concat(words, "\n")
+end
+
+local function failed_trial(why)
+  return { works = false, why = why }
+end
+
+describe("the doctor", function()
+  local without_memory_policy = { bound = true, numa = 0, cpus = "0", memory_why = "EPERM" }
+  local refused_registration = { state = "off", why = "EFAULT", remedy = "" }
+
+  it("finds nothing wrong with a healthy node", function()
+    assert.same({}, (troubles {}))
+  end)
+
+  for _, case in ipairs {
+    { { ["gpu.multicast"] = failed_trial "ILLEGAL_STATE" }, { multicast = "fail" }, "Fabric Manager" },
+    { { ["gpu.multicast"] = failed_trial "OUT_OF_MEMORY" }, { multicast = "fail" }, "slots" },
+    { { ["gpu.fabric"] = failed_trial "NOT_PERMITTED" }, { fabric = "warn" }, "nvidia-imex" },
+    { { ["gpu.gpus.2.multicast"] = false }, { multicast = "absent" }, "GPU 1" },
+    { { ["job.workspace"] = { mode = "peer", why = "a vote" } }, { multicast = "warn" }, "a vote" },
+    { { ["job.kernels.1.wrong"] = { "GEMM x" } }, { kernels = "fail", multicast = "fail" }, "GEMM x" },
+    { { ["job.kernels.1.refused"] = { "no oneshot" } }, { kernels = "warn" }, "no oneshot" },
+    { { ["gpu.driver.cuda_version"] = 12040 }, { cuda = "fail" }, "with CUDA 12.4" },
+    { { ["gpu.gpus.2.compute_capability"] = 70 }, { gpus = "fail" }, "GPU 1 is older" },
+    { { ["gpu.gpus.1.fd_handles"] = false }, { gpus = "fail" }, "GPU 0 cannot share" },
+    { { ["gpu.gpus.2.peers.1"] = false }, { peer_access = "warn" }, "GPU 1 cannot address GPU 0" },
+    { { ["nccl.1"] = { path = "libnccl.so.2", why = "no file" } }, { nccl = "fail" }, "XRUN_NCCL" },
+    { { ["job.window"] = { why = "a null window" } }, { windows = "warn" }, "a null window" },
+    { { ["job.info.ranks_per_device"] = 2 }, { mps = "warn" }, "did not start" },
+    { { ["job.bindings.2"] = { numa = 1, why = "none allowed" } }, { binding = "warn" }, "rank 1" },
+    { { ["job.bindings.1"] = without_memory_policy }, { binding = "warn" }, "SYS_NICE" },
+    { { ["limits.memlock_bytes"] = 2 ^ 26 }, { memlock = "warn" }, "memlock=-1" },
+    { { ["limits.shm_free_bytes"] = 2 ^ 26 }, { shm = "warn" }, "--shm-size" },
+    { { ["net.candidates.1.gdr"] = refused_registration }, { gdr = "warn" }, "EFAULT" },
+  } do
+    local changes, expected, words = unpack(case)
+    it(("speaks of %s"):format(words), function()
+      local statuses, text = troubles(changes)
+      assert.same(expected, statuses)
+      assert.matches(words, text, 1, true)
+    end)
+  end
+
+  it("tells a broken or hidden driver from none", function()
+    local function driver(facts)
+      facts.gpus = {}
+      return troubles({ gpu = facts }).driver
+    end
+    assert.equal("fail", driver { failure = { kind = "backend", why = "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH" } })
+    assert.equal("fail", driver { unfinished = { step = "starting CUDA", why = "it did not end" } })
+    assert.equal("warn", driver { failure = { kind = "unsupported", why = "no NVIDIA driver" } })
+  end)
+end)
+
+describe("GPUDirect RDMA", function()
+  local PLUGIN, IB = { name = "Fabric", plugin = "fabric", verdict = "ok" }, { name = "IB", verdict = "ok" }
+
+  local function row(index, fields)
+    fields.gpu, fields.device = index, 0
+    fields.driver, fields.advertised = fields.driver or { rdma = true }, fields.advertised or {}
+    return fields
+  end
+
+  it("is on only if every GPU has a device that registers its memory", function()
+    local rows = { row(0, {}), row(0, { registers = false, why = "x", registers_dma_buf = true }) }
+    assert.equal("on", gdr.judge(rows, nil, PLUGIN).state)
+    rows[3], rows[4] = row(1, { registers = false, why = "regMr failed" }), row(1, {})
+    local found = gdr.judge(rows, nil, PLUGIN)
+    assert.equal("off", found.state)
+    assert.matches("GPU 1's memory .*regMr failed", found.why)
+    assert.equal("off", gdr.judge({ row(0, { registers = true, driver = {} }) }, nil, PLUGIN).state)
+  end)
+
+  it("is never called on for NCCL's own IB, which cannot be tried", function()
+    local function judge(fields, module)
+      return gdr.judge({ row(0, fields) }, nil, IB, module)
+    end
+    assert.equal("likely", judge({ advertised = { gpu = true } }, "nv_peer_mem").state)
+    assert.equal("unknown", judge({ driver = { rdma = true, dma_buf = true } }).state)
+    assert.matches("modprobe", judge({}).remedy)
+    assert.matches("does not look for nvidia_peermem", judge({}, "nvidia_peermem").why)
+  end)
+end)
