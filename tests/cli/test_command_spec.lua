@@ -51,7 +51,7 @@ describe("xrun test", function()
     local result = test([[
       it("breaks", function()
         local sub, x = world:split(0), world:window("i32", 1)
-        assert(world.rank ~= 2, "not two")
+        assert(world.rank ~= 2, "not interrupted")
         sub:all_reduce(x):totable()
       end)]] .. WORKS)
     assert_counts(result, 1, 1, 0)

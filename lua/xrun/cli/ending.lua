@@ -77,8 +77,9 @@ end
 ---@param command string? the subcommand that was running
 function ending.crash(outcome, command)
   local kind = ending.kind_of(outcome.value)
-  if command and BAD_INPUT[kind] then
-    ending.exit(2, ("%s: %s"):format(command, outcome.value.message))
+  if command and kind and (BAD_INPUT[kind] or host.size == 1) then
+    local message = ("%s: %s"):format(command, outcome.value.message)
+    ending.exit(BAD_INPUT[kind] and 2 or 1, message, CONSEQUENCES[kind])
   end
   local message = ("rank %d: %s"):format(host.rank, ending.describe(outcome.value))
   local frames = command and kind and {} or ending.frames(outcome)

@@ -4,6 +4,7 @@ local ending = require "xrun.cli.ending"
 local errors = require "xrun.errors"
 local host = require "xrun.cli.host"
 local link = require "xrun.cli.link"
+local native = require "xrun.native"
 local ranks = require "xrun.cli.ranks"
 local recovery = require "xrun.cli.recovery"
 
@@ -40,6 +41,15 @@ local function definitions(busted, element)
   return table.concat(places, " ")
 end
 
+--- The interrupt may have been caught, and have failed an assertion about what was caught.
+---@param thrown any
+---@param message string
+---@return boolean
+local function is_consequence(thrown, message)
+  local job_interrupted = host.has_context() and native.xrun_sleep(host.context(), 0) ~= 0
+  return ending.kind_of(thrown) == "peer" or job_interrupted and message:find("interrupted") ~= nil
+end
+
 --- Runs a block with busted's own `safe`, holding back the event that it would publish.
 ---@return xrun.cli.BlockResult
 local function run_here(busted, safe, descriptor, run, element)
@@ -59,7 +69,7 @@ local function run_here(busted, safe, descriptor, run, element)
   end
   result.status = safe(descriptor, run, element):get()
   busted.publish, busted.rewriteMessage = publish, rewrite
-  result.consequence = ending.kind_of(thrown) == "peer" or (result.message or ""):find("interrupted") ~= nil
+  result.consequence = result.message and is_consequence(thrown, result.message)
   result.defines = definitions(busted, element)
   result.world_failed = recovery.has_failed()
   return result
