@@ -71,6 +71,21 @@ describe("the launcher with GPUs", function()
     assert.equal("0\tnil\n", shell.xrun({ "--bind", "none", "-e", chunk }, with()).stdout)
   end)
 
+  it("does not kill a rank whose teardown outlasts Ctrl-C's two seconds", function()
+    local chunk = [[
+      local ffi = require "ffi"
+      ffi.cdef "int __cxa_atexit(void *, const void *, void *); int puts(char *); int sleep(int);"
+      done = "torn down"
+      ffi.C.__cxa_atexit(ffi.C.puts, done, nil)
+      ffi.C.__cxa_atexit(ffi.C.sleep, ffi.cast("void *", 3), nil)
+      jit.off() print "up" while true do end]]
+    local job = shell.start({ "-e", chunk }, with())
+    job:await("stdout", "up")
+    shell.kill("INT", job.pid)
+    local result = job:wait()
+    assert.same({ 130, "up\ntorn down\n" }, { result.status, result.stdout })
+  end)
+
   it("starts two host ranks where there is no GPU", function()
     assert.equal("host\nhost\n", shell.xrun({ "-e", "print(xr.backend())" }, with { FAKE_GPUS = "0" }).stdout)
   end)

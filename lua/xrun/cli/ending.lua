@@ -9,6 +9,8 @@ local CONSEQUENCES = { peer = true, interrupted = true }
 -- From a subcommand, these mean that the user's input was bad, and a traceback would not help.
 local BAD_INPUT = { argument = true, file = true }
 
+local RAISING_FILES = { ["xrun/errors.lua"] = true, ["xrun/cli/ending.lua"] = true }
+
 local function raise_interrupted()
   require("xrun.errors").raise("interrupted", "stopped by a signal")
 end
@@ -37,7 +39,7 @@ function ending.frames(outcome)
   local traceback = type(errors) == "table" and errors.traceback(outcome.value) or outcome.traceback or ""
   local frames, last_of_script = {}, nil
   for frame in traceback:gmatch("\n\t([^\n]*)") do
-    if not (frame:match("^xrun/errors%.lua:") or frame == "[C]: in function 'error'") then
+    if not (RAISING_FILES[frame:match("^[^:]*")] or frame == "[C]: in function 'error'") then
       frames[#frames + 1] = frame
       last_of_script = (frame:match("^xrun/") or frame:match("^%[")) and last_of_script or #frames
     end
