@@ -133,7 +133,7 @@ local function join_faults(parser, list)
   return faults
 end
 
-local options = {}
+local options = { to_seconds = to_seconds }
 
 --- Exits with status 2 on bad usage.
 ---@param argv string[]
