@@ -186,6 +186,16 @@ describe("the pool", function()
     assert.same(t.repeated(world.size, 1), world:share(pool:stats().in_use))
   end)
 
+  it("does so when one rank closes a local tensor of the graph", function()
+    local mine, sum = xr.tensor("f32", 1), world:window("f32", 1)
+    xr.graph(world.all_reduce, world, mine, sum)
+    sum:close()
+    if world.rank == 0 then
+      mine:close()
+    end
+    assert.same(t.repeated(world.size, 1), world:share(pool:stats().in_use))
+  end)
+
   it("says what to reserve after a miss during capture", function()
     local result = xr.tensor("f32", 4)
     local function step()

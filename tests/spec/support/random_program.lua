@@ -89,12 +89,6 @@ local function hold(memory, change)
   end
 end
 
-local function end_graph(entry)
-  hold(entry.call.send.memory, entry.closed and 0 or -1)
-  hold(entry.call.recv.memory, entry.closed and 0 or -1)
-  entry.closed = true
-end
-
 -- Draws a collective call between usable ranges, if there are enough of them.
 function Program:draw_call(team)
   local collective, size = self:pick(result_model.COLLECTIVES), team.comm.size
@@ -163,11 +157,6 @@ function actions.close(self, team)
     range.memory.owner:close()
     hold(range.memory, range.memory.closed and 0 or -1)
     range.memory.closed = true
-    for _, entry in ipairs(range.memory.window and {} or team.graphs) do
-      if entry.call.send.memory == range.memory or entry.call.recv.memory == range.memory then
-        end_graph(entry)
-      end
-    end
   end
 end
 
@@ -208,15 +197,24 @@ function actions.capture(self, team)
   end
 end
 
+local function is_gone(memory)
+  return memory.closed and not memory.window
+end
+
 function actions.launch(self, team)
   local entry = self:pick(team.graphs)
   if not entry then
     return
-  elseif entry.closed then
-    t.raises("closed", "closed", entry.graph.launch, entry.graph)
-  elseif result_model.is_exact(entry.call) then
+  end
+  local call = entry.call
+  if entry.closed or is_gone(call.send.memory) or is_gone(call.recv.memory) then
+    -- Off the root, a graph may not use the tensor that is gone.
+    if entry.closed or not call.collective.rooted or team.comm.rank == call.root then
+      t.raises("closed", "closed", entry.graph.launch, entry.graph)
+    end
+  elseif result_model.is_exact(call) then
     entry.graph:launch()
-    result_model.apply(entry.call)
+    result_model.apply(call)
   end
 end
 
@@ -224,7 +222,9 @@ function actions.close_graph(self, team)
   local entry = self:pick(team.graphs)
   if entry then
     entry.graph:close()
-    end_graph(entry)
+    hold(entry.call.send.memory, entry.closed and 0 or -1)
+    hold(entry.call.recv.memory, entry.closed and 0 or -1)
+    entry.closed = true
   end
 end
 
