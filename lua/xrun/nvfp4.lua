@@ -62,8 +62,14 @@ end
 local function check_whole_blocks(extents)
   local rows, columns = shape.as_matrix(extents)
   if rows == 0 or columns == 0 or columns % BLOCK ~= 0 then
-    errors.raise("argument", "NVFP4 needs rows of a multiple of 16 values, not the shape %s", shape.format(extents))
+    errors.raise("argument", "NVFP4 needs rows of a multiple of 16, not the shape %s", shape.format(extents))
   end
+end
+
+---@param matrix xrun.Tensor|xrun.Nvfp4
+---@return integer extent the last
+local function depth(matrix)
+  return matrix.shape[#matrix.shape]
 end
 
 ---@param extents integer[]
@@ -150,12 +156,12 @@ local function check_parts(codes, scales, extents, layout)
   end
   check_whole_blocks(extents)
   local rows, columns = shape.as_matrix(extents)
-  local scale_rows, scale_columns = shape.as_matrix(scales_shape(extents, layout))
+  local scale_count = select(2, shape.check(scales_shape(extents, layout), BYTE))
   local needs = ("the shape %s takes"):format(shape.format(extents))
   if codes.count ~= rows * columns / 2 then
     errors.raise("argument", "%s %d bytes of codes, not %d", needs, rows * columns / 2, codes.count)
-  elseif scales.count ~= scale_rows * scale_columns then
-    errors.raise("argument", "%s %d %s scales, not %d", needs, scale_rows * scale_columns, layout, scales.count)
+  elseif scales.count ~= scale_count then
+    errors.raise("argument", "%s %d %s scales, not %d", needs, scale_count, layout, scales.count)
   end
 end
 
@@ -174,7 +180,7 @@ function nvfp4.wrap(parts)
   local codes = object.use(parts.codes, tensor.Tensor, "codes")
   local scales = object.use(parts.scales, tensor.Tensor, "scales")
   local layout = check_layout(parts.layout, "linear")
-  local extents = shape.check(parts.shape or with_last(codes.shape, codes.shape[#codes.shape] * 2), BYTE)
+  local extents = shape.check(parts.shape or with_last(codes.shape, depth(codes) * 2), BYTE)
   check_parts(codes, scales, extents, layout)
   return over(codes, scales, extents, layout, check_global_scale(parts.global_scale or 1))
 end
@@ -196,8 +202,8 @@ local function quantize_into(out, source, options, queue)
   object.use(out, Nvfp4, "out")
   if check_layout(options.layout, out.layout) ~= out.layout then
     errors.raise("argument", "out has the %s layout, not the %s one", out.layout, options.layout)
-  elseif source.shape[#source.shape] ~= out.shape[#out.shape] then
-    errors.raise("argument", "out has the shape %s, but the source %s", shape.format(out.shape), shape.format(source.shape))
+  elseif depth(source) ~= depth(out) then
+    errors.raise("argument", "out has K = %d, but the source has K = %d", depth(out), depth(source))
   end
   local previous = out.global_scale
   set_global_scale(out, check_global_scale(options.global_scale or previous))
@@ -260,14 +266,15 @@ function Nvfp4:shard(rank, size, options)
   check.integer(rank, "the rank", 0, check.integer(size, "the number of shards", 1) - 1)
   options = check.options(options, SHARD_OPTIONS, "shard")
   local layout, queue = check_layout(options.layout, self.layout), stream.handle(options.stream)
-  local columns = self.shape[#self.shape]
+  local columns = depth(self)
   local width = columns / size
   if width % BLOCK ~= 0 then
-    errors.raise("argument", "K = %d does not split into %d shards that are each a multiple of 16", columns, size)
+    errors.raise("argument", "K = %d does not split into %d shards of a multiple of 16", columns, size)
   end
-  local result = nvfp4.new(with_last(self.shape, width), { layout = layout, global_scale = self.global_scale })
+  local extents, first = with_last(self.shape, width), rank * width
+  local result = nvfp4.new(extents, { layout = layout, global_scale = self.global_scale })
   result.input_global_scale = self.input_global_scale
-  local status = native.xrun_nvfp4_copy_columns(context.get(), result._matrix, self._matrix, rank * width, queue)
+  local status = native.xrun_nvfp4_copy_columns(context.get(), result._matrix, self._matrix, first, queue)
   return tensor.filled(result, status)
 end
 
@@ -290,8 +297,8 @@ end
 
 ---@return string
 function Nvfp4:__tostring()
-  local details = object.is_closed(self) and "closed" or ("%s scales, global scale %.6g"):format(self.layout, self.global_scale)
-  return ("nvfp4%s (%s)"):format(shape.format(self.shape), details)
+  local details = ("%s scales, global scale %.6g"):format(self.layout, self.global_scale)
+  return ("nvfp4%s (%s)"):format(shape.format(self.shape), object.is_closed(self) and "closed" or details)
 end
 
 return nvfp4

@@ -114,8 +114,8 @@ function Safetensors:tensor(name, options)
   elseif info.dtype then
     result = tensor.new(info.dtype, #info.shape > 0 and info.shape or 1)
   else
-    local advice = "load its bytes with { raw = true }"
-    errors.raise("unsupported", '%s: xrun has no dtype for "%s", which is %s: %s', self.path, name, info.stored_dtype, advice)
+    local message = '%s: "%s" is %s, a dtype that xrun lacks: load its bytes with { raw = true }'
+    errors.raise("unsupported", message, self.path, name, info.stored_dtype)
   end
   return tensor.filled(result, upload(self, result, stored.data))
 end

@@ -20,12 +20,15 @@ static bool is_half(int format)
 xrun_status xr_gemm_check_types(const xrun_gemm_types *types)
 {
     if (!is_half(types->input) && types->input != XRUN_NVFP4 && types->input != XRUN_E4M3)
-        return xr_fail(XRUN_ERROR_ARGUMENT, "a GEMM's input is nvfp4, bf16, f16 or e4m3");
+        return xr_fail(XRUN_ERROR_ARGUMENT, "a GEMM's input is nvfp4, bf16, f16 or e4m3, not %s",
+                       xr_format_name(types->input));
     if (types->weight != types->input && !(types->weight == XRUN_NVFP4 && is_half(types->input)))
         return xr_fail(XRUN_ERROR_ARGUMENT,
-                       "a GEMM's weight has the input's format, or is nvfp4 with a 16-bit input");
+                       "a GEMM's weight has the input's format, or is nvfp4 with a 16-bit input: not %s x %s",
+                       xr_format_name(types->input), xr_format_name(types->weight));
     if (!is_half(types->output))
-        return xr_fail(XRUN_ERROR_ARGUMENT, "a GEMM's output is bf16 or f16");
+        return xr_fail(XRUN_ERROR_ARGUMENT, "a GEMM's output is bf16 or f16, not %s",
+                       xr_format_name(types->output));
     return XRUN_OK;
 }
 
@@ -42,52 +45,61 @@ xrun_status xr_gemm_workspace(const xr_gemm *gemm, xr_workspace **workspace)
     return XRUN_OK;
 }
 
-xrun_status xrun_gemm_create(xrun_context *context, xrun_comm handle, const xrun_gemm_types *theirs,
-                             xrun_gemm *result)
+static xrun_status read_types(const xrun_gemm_types *theirs, xr_gemm *plan)
 {
-    XR_ENTER(context);
-    XR_REQUIRE(result);
     xrun_gemm_types types;
     XR_TRY(XR_STRUCT_READ(xrun_gemm_types, &types, theirs));
     types.weight = types.weight == 0 ? types.input : types.weight;
     types.output = types.output == 0 ? XRUN_BF16 : types.output;
-    XR_TRY(xr_gemm_check_types(&types));
-    xr_comm *comm = NULL;
-    xr_workspace *workspace = NULL;
-    XR_TRY(xr_comm_begin(context, handle, &comm));
-    XR_TRY(xr_comm_require_data_path(comm));
-    xr_gemm plan = {.comm = comm,
-                    .a_format = types.input,
-                    .b_format = types.weight,
-                    .output = types.output,
-                    .workspace = types.workspace};
-    plan.config_count =
-        context->backend->work.gemm_configs(context->backend, types.input, types.weight, &plan.config_names);
-    if (plan.config_count == 0)
-        return xr_fail(XRUN_ERROR_UNSUPPORTED, "%s has no kernel for %s x %s",
-                       context->backend->info.device_name, xr_format_name(types.input),
-                       xr_format_name(types.weight));
-    XR_TRY(xr_gemm_workspace(&plan, &workspace));
-    XR_TRY(xr_tunings_load(comm));
-    XR_TRY(xr_handle_reserve(&context->handles, 1));
-    xr_gemm *gemm = malloc(sizeof(*gemm));
-    if (gemm == NULL)
-        return xr_out_of_memory();
-    *gemm = plan;
-    xr_list_push(&comm->gemms, &gemm->link);
-    *result = gemm->handle = xr_handle_add(&context->handles, XR_KIND_GEMM, gemm);
+    *plan = (xr_gemm){.a_format = types.input,
+                      .b_format = types.weight,
+                      .output = types.output,
+                      .workspace = types.workspace};
+    return xr_gemm_check_types(&types);
+}
+
+static xrun_status list_configs(xr_backend *backend, xr_gemm *plan)
+{
+    plan->config_count =
+        backend->work.gemm_configs(backend, plan->a_format, plan->b_format, &plan->config_names);
+    if (plan->config_count == 0)
+        return xr_fail(XRUN_ERROR_UNSUPPORTED, "%s has no kernel for %s x %s", backend->info.device_name,
+                       xr_format_name(plan->a_format), xr_format_name(plan->b_format));
     return XRUN_OK;
 }
 
-xrun_status xrun_gemm_configs(xrun_context *context, xrun_gemm handle, const char *const **names, int *count)
+xrun_status xrun_gemm_create(xrun_context *context, xrun_comm comm, const xrun_gemm_types *types,
+                             xrun_gemm *gemm)
+{
+    XR_ENTER(context);
+    XR_REQUIRE(gemm);
+    xr_gemm plan;
+    xr_workspace *workspace = NULL;
+    XR_TRY(read_types(types, &plan));
+    XR_TRY(xr_comm_begin(context, comm, &plan.comm));
+    XR_TRY(xr_comm_require_data_path(plan.comm));
+    XR_TRY(list_configs(context->backend, &plan));
+    XR_TRY(xr_gemm_workspace(&plan, &workspace));
+    XR_TRY(xr_tunings_load(plan.comm));
+    XR_TRY(xr_handle_reserve(&context->handles, 1));
+    xr_gemm *made = malloc(sizeof(*made));
+    if (made == NULL)
+        return xr_out_of_memory();
+    *made = plan;
+    xr_list_push(&plan.comm->gemms, &made->link);
+    *gemm = made->handle = xr_handle_add(&context->handles, XR_KIND_GEMM, made);
+    return XRUN_OK;
+}
+
+xrun_status xrun_gemm_configs(xrun_context *context, xrun_gemm gemm, const char *const **names, int *count)
 {
     XR_ENTER(context);
     XR_REQUIRE(names);
     XR_REQUIRE(count);
-    xr_gemm *gemm = NULL;
-    XR_TRY(xr_gemm_find(context, handle, &gemm));
-    *names = gemm->config_names;
-    *count = gemm->config_count;
+    xr_gemm *plan = NULL;
+    XR_TRY(xr_gemm_find(context, gemm, &plan));
+    *names = plan->config_names;
+    *count = plan->config_count;
     return XRUN_OK;
 }
 
@@ -102,12 +114,12 @@ static void destroy(xr_gemm *gemm)
     free(gemm);
 }
 
-xrun_status xrun_gemm_close(xrun_context *context, xrun_gemm handle)
+xrun_status xrun_gemm_close(xrun_context *context, xrun_gemm gemm)
 {
     XR_ENTER(context);
-    xr_gemm *gemm = xr_handle_find(&context->handles, handle, XR_KIND_GEMM);
-    if (gemm != NULL)
-        destroy(gemm);
+    xr_gemm *plan = xr_handle_find(&context->handles, gemm, XR_KIND_GEMM);
+    if (plan != NULL)
+        destroy(plan);
     return XRUN_OK;
 }
 

@@ -31,6 +31,19 @@ enum {
     SPANS
 };
 
+static const char *const span_names[SPANS] = {
+    [A_VALUES] = "a",
+    [A_SCALES] = "a's scales",
+    [B_VALUES] = "b",
+    [B_SCALES] = "b's scales",
+    [ALPHA] = "alpha",
+    [OUT] = "out",
+    [RESIDUAL] = "the residual",
+    [NORM_WEIGHT] = "the norm's weight",
+    [NORM_OUT] = "the norm's output",
+    [WORKSPACE] = "the workspace",
+};
+
 typedef struct {
     xr_gemm_op op;
     xr_span spans[SPANS];
@@ -79,21 +92,12 @@ static xrun_status resolve_out(xrun_context *context, const xrun_tensor *out, ru
 /* What the run writes may overlap nothing else that it touches. */
 static xrun_status check_overlaps(const run *self)
 {
-    static const char *const names[SPANS] = {"a",
-                                             "a's scales",
-                                             "b",
-                                             "b's scales",
-                                             "alpha",
-                                             "out",
-                                             "the residual",
-                                             "the norm's weight",
-                                             "the norm's output",
-                                             "the workspace"};
     static const int written[] = {OUT, NORM_OUT, WORKSPACE};
     for (size_t w = 0; w < XR_COUNT_OF(written); w++) {
         for (int other = 0; other < SCRATCH; other++) {
             if (other != written[w] && xr_spans_overlap(&self->spans[written[w]], &self->spans[other]))
-                return xr_fail(XRUN_ERROR_ARGUMENT, "%s overlaps %s", names[written[w]], names[other]);
+                return xr_fail(XRUN_ERROR_ARGUMENT, "%s overlaps %s", span_names[written[w]],
+                               span_names[other]);
         }
     }
     return XRUN_OK;
@@ -118,8 +122,9 @@ static xrun_status check_alignment(const run *self)
 {
     for (int i = 0; i < WORKSPACE; i++) {
         if (i != ALPHA && (uintptr_t)self->spans[i].pointer % ALIGNMENT != 0)
-            return xr_fail(XRUN_ERROR_ARGUMENT, "a GEMM's tensors must start at multiples of %d bytes",
-                           ALIGNMENT);
+            return xr_fail(XRUN_ERROR_ARGUMENT,
+                           "a GEMM's tensors must start at multiples of %d bytes, unlike %s", ALIGNMENT,
+                           span_names[i]);
     }
     return XRUN_OK;
 }
@@ -268,19 +273,19 @@ xrun_status xrun_gemm_multiply(xrun_context *context, xrun_gemm gemm, const xrun
     return multiply(context, gemm, a, b, out, options, false);
 }
 
-xrun_status xrun_gemm_choose(xrun_context *context, xrun_gemm handle, const xrun_matrix *a,
+xrun_status xrun_gemm_choose(xrun_context *context, xrun_gemm gemm, const xrun_matrix *a,
                              const xrun_matrix *b, int *config)
 {
     XR_ENTER(context);
     XR_REQUIRE(config);
-    xr_gemm *gemm = NULL;
+    xr_gemm *plan = NULL;
     run self;
-    XR_TRY(xr_gemm_find(context, handle, &gemm));
+    XR_TRY(xr_gemm_find(context, gemm, &plan));
     XR_TRY(resolve_operands(context, a, b, &self));
-    XR_TRY(check_shape(gemm, &self.op));
-    self.op.output = gemm->output;
-    XR_TRY(attach_workspace(gemm, &self, &(xr_signature){0}));
-    *config = choose_config(gemm, &self.op) + 1;
+    XR_TRY(check_shape(plan, &self.op));
+    self.op.output = plan->output;
+    XR_TRY(attach_workspace(plan, &self, &(xr_signature){0}));
+    *config = choose_config(plan, &self.op) + 1;
     return XRUN_OK;
 }
 

@@ -230,16 +230,16 @@ static void release(tuner *self)
     xrun_buffer_close(self->context, self->out.buffer);
 }
 
-xrun_status xrun_gemm_tune(xrun_context *context, xrun_gemm handle, const xrun_matrix *a,
-                           const xrun_matrix *b, int *config, double *seconds)
+xrun_status xrun_gemm_tune(xrun_context *context, xrun_gemm gemm, const xrun_matrix *a, const xrun_matrix *b,
+                           int *config, double *seconds)
 {
     XR_ENTER(context);
     XR_REQUIRE(config);
     tuner self = {.context = context, .a = a};
     xr_matrix left;
     xr_matrix right;
-    XR_TRY(xr_gemm_find(context, handle, &self.gemm));
-    XR_TRY(xrun_gemm_choose(context, handle, a, b, &(int){0})); /* for its checks */
+    XR_TRY(xr_gemm_find(context, gemm, &self.gemm));
+    XR_TRY(xrun_gemm_choose(context, gemm, a, b, &(int){0})); /* for its checks */
     XR_TRY(xr_matrix_resolve(context, a, "a", &left));
     XR_TRY(xr_matrix_resolve(context, b, "b", &right));
     self.signature = (xr_signature){.call = XR_CALL_TUNE,

@@ -27,7 +27,8 @@ uint64_t xrun_nvfp4_scale_bytes(uint64_t rows, uint64_t columns, xrun_scale_layo
 
 const char *xr_format_name(int format)
 {
-    return format == XRUN_NVFP4 ? "nvfp4" : xrun_dtype_name(format);
+    const char *name = format == XRUN_NVFP4 ? "nvfp4" : xrun_dtype_name(format);
+    return name != NULL ? name : "an unknown format";
 }
 
 static xrun_status check_count(const xr_matrix *matrix, const char *role, const char *part,

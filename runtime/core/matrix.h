@@ -18,7 +18,7 @@ typedef struct {
 xrun_status xr_matrix_resolve(xrun_context *context, const xrun_matrix *matrix, const char *role,
                               xr_matrix *resolved);
 
-/* "nvfp4", or the name of a dtype. */
+/* "nvfp4", or the name of a dtype; never NULL. */
 const char *xr_format_name(int format);
 
 #endif

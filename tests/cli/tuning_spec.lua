@@ -98,7 +98,8 @@ describe("gemm:tune", function()
       local _, captured = pcall(xr.graph, function() gemm:tune(a, b) end)
       local mine = world.rank == 1 and b or a
       local _, differing = pcall(gemm.tune, gemm, mine, b)
-      io.write(world.rank == 0 and table.concat({ captured.kind, differing.kind, differing.ranks[1] }, " ") or "")
+      local found = table.concat({ captured.kind, differing.kind, differing.ranks[1] }, " ")
+      io.write(world.rank == 0 and found or "")
     ]]
     assert.equal("argument mismatch 1", outcome)
   end)

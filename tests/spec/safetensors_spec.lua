@@ -13,8 +13,9 @@ local function serialize(tensors)
   local entries, data = { '"__metadata__":{"format":"pt"}' }, ""
   for i, tensor in ipairs(tensors) do
     local entry = '"%s":{"dtype":"%s","shape":[%s],"data_offsets":[%d,%d]}'
-    entries[i + 1] = entry:format(tensor[1], tensor[2], table.concat(tensor[3], ","), #data, #data + #tensor[4])
-    data = data .. tensor[4]
+    local name, dtype, shape, bytes = unpack(tensor)
+    entries[i + 1] = entry:format(name, dtype, table.concat(shape, ","), #data, #data + #bytes)
+    data = data .. bytes
   end
   local header = "{" .. table.concat(entries, ",") .. "}"
   return packed("uint64_t", #header) .. header .. data
@@ -44,7 +45,8 @@ describe("a safetensors file", function()
     local file = open(contents)
     assert.same({ "count", "empty", "flag", "layer.weight", "short" }, file:names())
     assert.same({ "pt" }, { file:metadata "format", file:metadata "other" })
-    assert.same({ dtype = "bf16", stored_dtype = "BF16", shape = { 2, 2 }, count = 4, bytes = 8 }, file:info "layer.weight")
+    local info = file:info "layer.weight"
+    assert.same({ dtype = "bf16", stored_dtype = "BF16", shape = { 2, 2 }, count = 4, bytes = 8 }, info)
     local weight = file:tensor "layer.weight"
     assert.same({ "bf16", { 2, 2 }, { 1, 2, 3, -4 } }, { weight.dtype, weight.shape, weight:totable() })
     t.holds(file:tensor "count", { -7 })

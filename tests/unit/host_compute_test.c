@@ -12,7 +12,7 @@
 /* Exactly as large as asked, so that the address sanitizer sees any access beyond. */
 static void *random_array(xrun_dtype dtype, uint64_t count, uint64_t seed)
 {
-    void *array = malloc(count * xrun_dtype_size(dtype));
+    void *array = calloc(count, xrun_dtype_size(dtype));
     xr_host_compute(&(xr_compute_op){.kind = XR_COMPUTE_RANDOM, .random = {{array, count, dtype}, seed}});
     return array;
 }

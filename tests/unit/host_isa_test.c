@@ -141,7 +141,7 @@ static void integers_combine_with_wrapping(void **state)
     const xr_isa *isa = *state;
     uint8_t *left = random_bytes(ELEMENTS * sizeof(uint64_t), 3);
     uint8_t *right = random_bytes(ELEMENTS * sizeof(uint64_t), 4);
-    uint8_t *result = malloc(ELEMENTS * sizeof(uint64_t));
+    uint8_t *result = random_bytes(ELEMENTS * sizeof(uint64_t), 5);
     for (xrun_dtype dtype = XRUN_I8; dtype <= XRUN_U64; dtype++) {
         size_t size = xrun_dtype_size(dtype);
         for (xrun_reduction reduction = XRUN_SUM; reduction <= XRUN_AVG; reduction++) {

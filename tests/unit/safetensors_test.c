@@ -34,9 +34,9 @@ static size_t write_file(const char *header, const void *data, size_t data_bytes
 {
     uint64_t length = strlen(header);
     size_t size = sizeof length + length + data_bytes;
-    uint8_t *bytes = malloc(size);
+    uint8_t *bytes = malloc(size + 1);
     memcpy(bytes, &length, sizeof length);
-    memcpy(bytes + sizeof length, header, length);
+    memcpy(bytes + sizeof length, header, length + 1);
     for (size_t i = 0; i < data_bytes; i++)
         bytes[sizeof length + length + i] = data != NULL ? ((const uint8_t *)data)[i] : (uint8_t)i;
     write_bytes(bytes, size);
