@@ -32,17 +32,27 @@ static size_t sequence_length(const unsigned char *text)
     return code < smallest[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff) ? 0 : length;
 }
 
-/* Writes the character at `text`, and returns how many bytes it had. */
-static size_t put_character(xr_json_writer *writer, const char *text)
+static size_t plain_length(const char *text)
+{
+    size_t length = 0;
+    for (unsigned char byte; (byte = (unsigned char)text[length]) >= ' ' && byte < 0x80; length++) {
+        if (byte == '"' || byte == '\\')
+            break;
+    }
+    return length;
+}
+
+/* Writes the characters at `text` that need no escape, or else one that does. Returns their length. */
+static size_t put_some(xr_json_writer *writer, const char *text)
 {
     unsigned char byte = (unsigned char)*text;
-    size_t length = byte < 0x80 ? 1 : sequence_length((const unsigned char *)text);
-    if (length != 0 && byte >= ' ' && byte != '"' && byte != '\\') {
+    size_t length = byte < 0x80 ? plain_length(text) : sequence_length((const unsigned char *)text);
+    if (length != 0) {
         xr_json_put_bytes(writer, text, length);
         return length;
     }
     char escape[sizeof("\\ufffd")];
-    snprintf(escape, sizeof(escape), "\\u%04x", length == 0 ? 0xfffdU : byte);
+    snprintf(escape, sizeof(escape), "\\u%04x", byte < 0x80 ? byte : 0xfffdU);
     xr_json_put(writer, escape);
     return 1;
 }
@@ -52,7 +62,7 @@ void xr_json_put_string(xr_json_writer *writer, const char *before, const char *
     xr_json_put(writer, before);
     xr_json_put(writer, "\"");
     while (*text != '\0')
-        text += put_character(writer, text);
+        text += put_some(writer, text);
     xr_json_put(writer, "\"");
 }
 

@@ -14,6 +14,7 @@ typedef struct {
 
 void xr_json_flush(xr_json_writer *writer);
 
+/* `size` is less than the buffer's: every text in a trace comes from a short field. */
 static inline void xr_json_put_bytes(xr_json_writer *writer, const char *bytes, size_t size)
 {
     if (writer->used + size > sizeof(writer->buffer))
