@@ -114,6 +114,12 @@ describe("xrun test", function()
     assert.matches("a_spec.lua:2:", result.stdout)
   end)
 
+  it("fails when it finds no spec file", function()
+    local result = test("", "--pattern", "nothing")
+    assert_counts(result, 0, 1, 0)
+    assert.matches("No test files found", result.stdout)
+  end)
+
   it("fails when a rank dies or leaves", function()
     local result = test "it('leaves', function() if world.rank == 2 then os.exit(0) end end)"
     assert.equal(1, result.status)
@@ -161,7 +167,7 @@ describe("xrun test", function()
   end)
 
   it("refuses bad usage once", function()
-    for _, args in ipairs { { "--nonsense" }, { "missing_spec.lua" } } do
+    for _, args in ipairs { { "--nonsense" }, { "missing_spec.lua" }, { "-o", "nonsense" } } do
       local result = test("", unpack(args))
       assert.same({ 2, 1 }, { result.status, shell.count(result.stderr, "xrun test: ") })
     end

@@ -55,6 +55,15 @@ local function settle_roots(parsed)
   end
 end
 
+---@param parsed table
+local function check_output(parsed)
+  local name, path = parsed.output, parsed.lpath .. ";" .. package.path
+  local is_own_file = name == OWN_REPORT or name:find("%.lua$") or package.searchpath(name, path)
+  if not (is_own_file or package.searchpath("busted.outputHandlers." .. name, path)) then
+    refuse(2, ("unknown output '%s': use TAP, json, junit, gtest or a Lua module"):format(name))
+  end
+end
+
 ---@param args string[]
 ---@return table
 local function parse(args)
@@ -74,6 +83,7 @@ local function parse(args)
     os.exit(0)
   end
   settle_roots(parsed)
+  check_output(parsed)
   return parsed
 end
 
@@ -131,6 +141,7 @@ end
 local function main()
   local ffi, report = require "ffi", require "xrun.cli.test.report"
   local own_report, typeof, tally = assert(settings).output == OWN_REPORT, ffi.typeof, nil
+  require "busted.languages.en" -- else loaded by an output handler, which only rank 0 may have
   share_seeds()
   local passed, failure = pcall(run_busted, function(busted, load_handler, options)
     require("xrun.cli.test.lockstep").install(busted)
