@@ -34,10 +34,13 @@ may_install() {
     sudo -n true 2>/dev/null || { [[ -t 2 ]] && sudo -v; }
 }
 
+# dpkg prints hundreds of lines, which are of use only if it fails.
 apt_get() {
-    local command=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@")
+    local output command=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@")
     ((EUID == 0)) || command=(sudo "${command[@]}")
-    "${command[@]}" </dev/null >&2
+    output=$("${command[@]}" </dev/null 2>&1) && return 0
+    echo "$output" >&2
+    return 1
 }
 
 # Elsewhere than on Debian and Ubuntu this does nothing, and CMake names what it cannot find.
@@ -51,7 +54,7 @@ need_packages() {
     may_install || die "they cannot be installed from here. Run this, or ask an administrator to:
     sudo apt-get update && sudo apt-get install --no-install-recommends ${missing[*]}
 If they are installed in another way, build with plain CMake: see docs/install.md"
-    say "installing them with apt-get"
+    say "installing them with apt-get, which can take a few minutes"
     apt_get update || say "apt-get update failed; trying the package lists that are already here"
     apt_get install -y --no-install-recommends "${missing[@]}" || die "apt-get could not install them"
 }
