@@ -9,7 +9,7 @@ local variants_of = require "xrun.bench.variants"
 local xr = require "xrun"
 
 ---@class xrun.TimeOptions
----@field eager boolean? call the function in a loop and read the host's clock, instead of replaying a graph
+---@field eager boolean? true times a loop by the host's clock; false a graph; nil a graph if it can
 ---@field iterations integer? calls in one sample; by default as many as take a millisecond
 ---@field repeats integer? samples; by default as many as fit the budget
 ---@field warmup integer? untimed calls before the first sample: 1, or `rotate`
@@ -56,8 +56,9 @@ local MIN_REPEATS, MAX_REPEATS = 5, 200
 ---@return xrun.TimeOptions
 local function check_options(options)
   local given = check.options(options, OPTIONS, "xr.time")
+  check.boolean(given.eager, "eager")
   local checked = {
-    eager = check.boolean(given.eager, "eager"),
+    eager = given.eager,
     budget = check.number(given.budget or 0.1, "budget", 0),
     comm = given.comm == nil and xr.world() or given.comm,
   }
@@ -84,11 +85,14 @@ end
 
 ---@param variants xrun.Variant[]
 ---@param options xrun.TimeOptions
----@return xrun.Timings
+---@return xrun.Timings? timings nil if a variant has to be timed eagerly
 local function measure(variants, options)
   local team, samplers, taken = sampler.team(options.comm or nil), {}, {}
   for i, variant in ipairs(variants) do
     samplers[i], taken[i] = sampler.new(variant, team, options), {}
+    if not samplers[i] then
+      return nil
+    end
   end
 
   -- Each round starts one variant later, so that none always runs in the wake of the same other.
@@ -118,5 +122,9 @@ end
 return function(work, options)
   local variants, checked = variants_of(work, "the argument of xr.time"), check_options(options)
   local timings = xr.scope(measure, variants, checked)
+  if not timings then
+    checked.eager = true
+    timings = xr.scope(measure, variants, checked)
+  end
   return variants[1].name and timings or timings[1]
 end

@@ -3,12 +3,11 @@ local statistics = require "xrun.bench.statistics"
 local xr = require "xrun"
 
 local world = xr.world()
-local QUICK = { budget = 0 }
 
 local function kind_of(fn, ...)
   local ok, failure = pcall(fn, ...)
   assert.is_false(ok)
-  return failure.kind, failure.message
+  return failure.kind
 end
 
 describe("xr.time", function()
@@ -27,7 +26,7 @@ describe("xr.time", function()
   end)
 
   it("gives every rank the same summary of its samples", function()
-    local timing = xr.time(reduce, { iterations = 4, repeats = 6 })
+    local timing = xr.time(reduce, { iterations = 4, repeats = 6, eager = false })
     assert.same({ 6, 4, "graph" }, { #timing.samples, timing.iterations, timing.mode })
     assert.equal(statistics.median(timing.samples), timing.median)
     assert.is_true(0 < timing.min and timing.min <= timing.p50 and timing.p50 <= timing.p99)
@@ -40,7 +39,7 @@ describe("xr.time", function()
   it("names the path, and labels CPU and shared-GPU figures", function()
     reduce()
     local path, info = xr.last_path(), xr.info()
-    local timing = xr.time(reduce, { iterations = 2, repeats = 1 })
+    local timing = xr.time(reduce, { iterations = 2, repeats = 1, eager = false })
     assert.equal(path, timing.path)
     assert.equal(
       info.backend == "host" and "CPU" or info.ranks_per_device > 1 and "shared GPU" or nil,
@@ -54,9 +53,25 @@ describe("xr.time", function()
     xr.time(function(iteration)
       seen[#seen + 1] = iteration
       marks:view(iteration - 1, 1):fill(iteration)
-    end, { iterations = 3, repeats = 2, warmup = 0 })
+    end, { iterations = 3, repeats = 2, warmup = 0, eager = false })
     assert.same({ 1, 2, 3 }, seen)
     assert.same({ 1, 2, 3 }, marks:totable())
+  end)
+
+  it("times every variant eagerly, and says so, if one waits on some rank", function()
+    local function waits()
+      return world.rank == 0 and xr.sync()
+    end
+    local timings = xr.time({ reduce = reduce, waits = waits }, { iterations = 2, repeats = 1 })
+    assert.same({ "eager", "eager" }, { timings.reduce.mode, timings.waits.mode })
+  end)
+
+  it("does not report an empty graph's time for work on the host", function()
+    -- Only a replay that is held up for 3 ms could pass for this function.
+    local timing = xr.time(function()
+      xr.sleep(0.3)
+    end, { iterations = 1, repeats = 1, warmup = 0, comm = false })
+    assert.is_true(timing.median >= 0.3)
   end)
 
   it("takes the slowest rank", function()
@@ -109,9 +124,8 @@ describe("xr.time", function()
     reduce()
     local before = #world:resources()
     xr.time(reduce, { iterations = 1, repeats = 1 })
-    local kind, message = kind_of(xr.time, { { "first", reduce }, { "waits", xr.sync } }, QUICK)
-    assert.equal("argument", kind)
-    assert.matches("eager = true", message)
+    local waits = { { "first", reduce }, { "waits", xr.sync } }
+    assert.equal("argument", (kind_of(xr.time, waits, { budget = 0, eager = false })))
     assert.equal(before, #world:resources())
   end)
 

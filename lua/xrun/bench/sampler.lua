@@ -8,6 +8,8 @@ local sampler = {}
 local SAMPLE_SECONDS = 1e-3
 local MAX_GRAPH_CALLS, MAX_EAGER_CALLS = 200, 100000
 local PROBE_GROWTH = 8
+-- A function that takes this much longer than its graph does its work on the host, where no graph sees it.
+local HOST_WORK_RATIO = 100
 
 ---The ranks that time together.
 ---@class xrun.bench.Team
@@ -64,6 +66,16 @@ local function time_loop(run, calls, team)
   return xr.now() - start
 end
 
+---@param team xrun.bench.Team
+---@param seconds number
+---@return number seconds the most that any rank gives, and never 0
+local function slowest(team, seconds)
+  for _, theirs in ipairs(team.share(seconds)) do
+    seconds = math.max(seconds, theirs, 1e-9)
+  end
+  return seconds
+end
+
 ---@param run fun(iteration: integer)
 ---@param team xrun.bench.Team
 ---@param most integer calls that a probe may make
@@ -71,33 +83,12 @@ end
 local function estimate(run, team, most)
   local calls = 1
   while true do
-    local seconds = 1e-9
-    for _, theirs in ipairs(team.share(time_loop(run, calls, team))) do
-      seconds = math.max(seconds, theirs)
-    end
+    local seconds = slowest(team, time_loop(run, calls, team))
     if seconds >= SAMPLE_SECONDS / 4 or calls * PROBE_GROWTH > most then
       return seconds / calls
     end
     calls = calls * PROBE_GROWTH
   end
-end
-
----@param run fun(iteration: integer)
----@param calls integer
----@return xrun.Graph
-local function capture(run, calls)
-  local captured, graph = xpcall(xr.graph, errors.keep_traceback, function()
-    call(run, calls)
-  end)
-  if captured then
-    return graph
-  end
-  -- The same calls have just worked outside a capture.
-  local failure = graph --[[@as any]]
-  if errors.is_error(failure) and failure.kind == "argument" then
-    failure.message = failure.message .. " (xr.time captures a graph unless it is given eager = true)"
-  end
-  error(failure, 0)
 end
 
 ---@param graph xrun.Graph
@@ -120,6 +111,31 @@ local function replayer(graph, team)
   end
 end
 
+---@param run fun(iteration: integer)
+---@param calls integer
+---@param team xrun.bench.Team
+---@param per_call number the estimate from eager calls
+---@return (fun(): number)? replay nil, on every rank, if a graph cannot stand for the function on some rank
+local function try_replayer(run, calls, team, per_call)
+  local start = xr.now()
+  local captured, result = xpcall(xr.graph, errors.keep_traceback, call, run, calls)
+  local host_seconds = math.min(xr.now() - start, per_call * calls)
+  -- The same calls have just worked outside a capture, so an `argument` error is the capture's refusal.
+  if
+    not captured and not (
+      errors.is_error(result) and (result --[[@as any]]).kind == "argument"
+    )
+  then
+    error(result, 0)
+  end
+  host_seconds = slowest(team, captured and host_seconds or math.huge)
+  if host_seconds == math.huge then
+    return nil
+  end
+  local replay = replayer(result, team)
+  return host_seconds < HOST_WORK_RATIO * slowest(team, replay()) and replay or nil
+end
+
 ---@class xrun.bench.Sampler
 ---@field iterations integer calls in one sample
 ---@field cost number roughly the seconds that taking a sample needs, the same on every rank
@@ -130,21 +146,28 @@ end
 ---@param variant xrun.Variant
 ---@param team xrun.bench.Team
 ---@param options xrun.TimeOptions
----@return xrun.bench.Sampler
+---@return xrun.bench.Sampler? sampler nil if `eager` is nil and the variant needs it
 function sampler.new(variant, team, options)
-  local run, rotate = variant.run, variant.rotate or options.rotate or 1
+  local run, rotate, eager = variant.run, variant.rotate or options.rotate or 1, options.eager
   call(run, options.warmup or rotate)
 
-  local most = options.iterations or options.eager and MAX_EAGER_CALLS or MAX_GRAPH_CALLS
-  local per_call = options.iterations and options.repeats and 0 or estimate(run, team, most)
+  local most = options.iterations or eager and MAX_EAGER_CALLS or MAX_GRAPH_CALLS
+  local is_settled = options.iterations and options.repeats and eager ~= nil
+  local per_call = is_settled and 0 or estimate(run, team, most)
   local calls = options.iterations or math.ceil(math.min(SAMPLE_SECONDS / per_call, most) / rotate) * rotate
-
-  local graph = not options.eager and capture(run, calls) or nil
-  local replay = graph and replayer(graph, team)
+  local path, replay = xr.last_path(), nil
+  if eager == false then
+    replay = replayer(xr.graph(call, run, calls), team)
+  elseif eager == nil then
+    replay = try_replayer(run, calls, team, per_call)
+    if not replay then
+      return nil
+    end
+  end
   return {
     iterations = calls,
-    cost = per_call * calls * (graph and xr.backend() ~= "host" and 2 or 1),
-    path = xr.last_path(),
+    cost = per_call * calls * (replay and xr.backend() ~= "host" and 2 or 1),
+    path = path,
     sample = function()
       return (replay and replay() or time_loop(run, calls, team)) / calls
     end,

@@ -62,19 +62,17 @@ end
 
 ---@param setup fun(bytes: integer): any
 ---@param size integer
----@param options xrun.SweepOptions
+---@param settings xrun.TimeOptions
 ---@param name string for a lone function
 ---@return xrun.SweepRow
-local function measure(setup, size, options, name)
-  local settings = {}
-  for _, key in ipairs(TIME_OPTIONS) do
-    settings[key] = options[key]
-  end
+local function measure(setup, size, settings, name)
   local work = setup(size)
   if type(work) ~= "table" then
     work = { { name, check.callable(work, "what the sweep's function returns") } }
   end
-  return { size = size, timings = xr.time(work, settings) }
+  local timings = xr.time(work, settings)
+  settings.eager = timings[1].mode == "eager" -- one table, one method
+  return { size = size, timings = timings }
 end
 
 ---@param result xrun.Sweep
@@ -105,9 +103,13 @@ return function(setup, options)
 
   local console = new_console((not comm or comm.rank == 0) and not check.boolean(options.quiet, "quiet"))
   console:line(("# %s: %s"):format(name, machine.describe()))
+  local settings = {}
+  for _, key in ipairs(TIME_OPTIONS) do
+    settings[key] = options[key]
+  end
   for i, size in ipairs(sizes) do
     console:progress(i - 1, #sizes, units.size(size))
-    console:line(result:add(xr.scope(measure, setup, size, options, name)))
+    console:line(result:add(xr.scope(measure, setup, size, settings, name)))
   end
   console:line(result:finish())
 

@@ -144,7 +144,9 @@ function Sweep:finish(rivals)
     parts[i + 1] = ("%s from %s"):format(crossover.to, units.size(crossover.size))
   end
   local text = table.concat(parts, ", then ")
-    .. (#parts == 1 and "; no crossover" or (" (crossovers: %d)"):format(#parts - 1))
+    .. (
+      #parts == 1 and "; no crossover" or (" (%d crossover%s)"):format(#parts - 1, #parts > 2 and "s" or "")
+    )
   self._lines[#self._lines + 1] = text
   return text
 end

@@ -58,6 +58,7 @@ end
 ---@return xrun.TimeOptions
 local function time_options(options)
   return {
+    eager = false,
     budget = options.budget,
     iterations = options.given.iters and options.iters,
     repeats = options.cudagraph > 0 and options.cudagraph or nil,

@@ -57,7 +57,7 @@ function measure.peaks(budget)
     matmul = function()
       xr.matmul(a, b, into)
     end,
-  }, { budget = budget })
+  }, { budget = budget, eager = false })
   return {
     bytes_per_second = 2 * probe.copy_bytes / timings.copy.median,
     flops = 2 * probe.m * probe.n * probe.k / timings.matmul.median,
@@ -184,7 +184,7 @@ function measure.shape(case, m, options, peaks)
       end)
     end
   end
-  local timings = xr.time(variants, { budget = options.budget })
+  local timings = xr.time(variants, { budget = options.budget, eager = false })
 
   local expected = xr.matmul(dense_a, case.dense_weights[1], { out = xr.tensor("f32", shape) })
   world:all_reduce(expected, NCCL)
