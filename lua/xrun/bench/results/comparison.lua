@@ -124,17 +124,26 @@ end
 ---@param tolerance number
 ---@return xrun.bench.Pair? pair nil if the rows have no half in common
 local function pair_up(old, new, tolerance)
-  ---@type table
-  local pair = { old = old[1], new = new[1], regressed = false }
+  local changes, regressed = {}, false
   for _, placement in ipairs(PLACEMENTS) do
     local before, after = merge(old, placement), merge(new, placement)
     if before and after then
       local change = judge(before, after, tolerance, old[1].size == 0)
-      pair[placement] = change
-      pair.regressed = pair.regressed or change.verdict == "regressed" or change.verdict == "wrong"
+      changes[placement] = change
+      regressed = regressed or change.verdict == "regressed" or change.verdict == "wrong"
     end
   end
-  return (pair.out_of_place or pair.in_place) and pair
+  if next(changes) == nil then
+    return nil
+  end
+  local out_of_place, in_place = changes.out_of_place, changes.in_place
+  return {
+    old = old[1],
+    new = new[1],
+    out_of_place = out_of_place,
+    in_place = in_place,
+    regressed = regressed,
+  }
 end
 
 ---@param old xrun.bench.Row[]
