@@ -237,11 +237,17 @@ function nvfp4.quantize(source, options)
   return tensor.filled(result, native.xrun_nvfp4_quantize(context.get(), result._matrix, source._desc, queue))
 end
 
----@param dtype_name string? that of `out`, or else "f32", by default
----@param options { out: xrun.Tensor?, stream: xrun.Stream? }?
+---@alias xrun.DequantizeOptions { out: xrun.Tensor?, stream: xrun.Stream? }
+
+---@param dtype_name string|xrun.DequantizeOptions|nil if left out, that of `out`, or else "f32"
+---@param options xrun.DequantizeOptions?
 ---@return xrun.Tensor
 function Nvfp4:dequantize(dtype_name, options)
   object.use_in_lua(self, Nvfp4)
+  if type(dtype_name) == "table" and options == nil then
+    return Nvfp4.dequantize(self, nil, dtype_name)
+  end
+  ---@cast dtype_name string?
   options = check.options(options, DEQUANTIZE_OPTIONS, "dequantize")
   local out, queue = options.out, stream.handle(options.stream)
   if out == nil then

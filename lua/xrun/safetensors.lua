@@ -46,14 +46,27 @@ function Safetensors:metadata(key)
   return struct.string(native.xrun_safetensors_metadata(pointer(self), check.string(key, "the key")))
 end
 
+---Exports of one model often differ only in a leading "model." or "transformer.".
+---@param wanted string
+---@param names string[]
+---@return string?
+local function suggest(wanted, names)
+  for _, name in ipairs(names) do
+    if name:sub(-#wanted - 1) == "." .. wanted or wanted:sub(-#name - 1) == "." .. name then
+      return name
+    end
+  end
+  return #names <= MAX_NAMES_SEARCHED and spelling.nearest(wanted, names) or nil
+end
+
 ---@param file xrun.Safetensors
 ---@param name any
 ---@return any stored its xrun_stored_tensor
 local function find(file, name)
   local stored = struct.new "xrun_stored_tensor"
   if native.xrun_safetensors_tensor(pointer(file), check.string(name, "the tensor's name"), stored) ~= 0 then
-    local failure, names = errors.last(), file:names()
-    local nearest = #names <= MAX_NAMES_SEARCHED and spelling.nearest(name, names)
+    local failure = errors.last()
+    local nearest = suggest(name, file:names())
     if nearest and nearest ~= name then
       failure.message = ('%s: did you mean "%s"?'):format(failure.message, nearest)
     end

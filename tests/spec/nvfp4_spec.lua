@@ -139,7 +139,7 @@ describe("NVFP4 quantising", function()
     local graph = xr.graph(function()
       t.raises("argument", "captur", nvfp4.quantize, source)
       nvfp4.quantize(source, { out = out, global_scale = 0.5, stream = stream })
-      out:dequantize(nil, { out = result, stream = stream })
+      out:dequantize { out = result, stream = stream }
     end)
     for _, value in ipairs { 3, -12 } do
       source:fill(value)

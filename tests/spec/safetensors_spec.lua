@@ -65,7 +65,9 @@ describe("a safetensors file", function()
     t.raises("file", "/no/such.safetensors: No such file", xr.safetensors, "/no/such.safetensors")
     t.raises("argument", "the path", xr.safetensors, 3)
     local file = open(contents)
-    t.raises("file", 'did you mean "layer.weight"', file.tensor, file, "layer.weights")
+    for _, name in ipairs { "layer.weights", "weight", "transformer.layer.weight" } do
+      t.raises("file", 'did you mean "layer.weight"', file.tensor, file, name)
+    end
     t.raises("file", "not NVFP4", file.nvfp4, file, "layer")
   end)
 
