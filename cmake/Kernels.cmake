@@ -52,7 +52,7 @@ function(xrun_add_kernels target symbol source)
     COMMENT "Embedding kernels ${name}"
     VERBATIM)
   # A generated source needs a target in its own directory, and TARGET may belong to another.
-  add_custom_target(${symbol}_source DEPENDS ${wrapper})
-  add_dependencies(${target} ${symbol}_source)
+  add_custom_target(${target}_${symbol} DEPENDS ${wrapper})
+  add_dependencies(${target} ${target}_${symbol})
   set_source_files_properties(${wrapper} TARGET_DIRECTORY ${target} PROPERTIES GENERATED ON)
 endfunction()

@@ -30,3 +30,7 @@ foreach(fixture ${fixtures})
   get_filename_component(directory ${fixture} DIRECTORY)
   add_subdirectory(${directory})
 endforeach()
+
+if(XRUN_WITH_CUDA)
+  add_subdirectory(gpu)
+endif()

@@ -60,6 +60,7 @@
     X(cuStreamBeginCapture)                                                                                  \
     X(cuStreamEndCapture)                                                                                    \
     X(cuStreamIsCapturing)                                                                                   \
+    X(cuThreadExchangeStreamCaptureMode)                                                                     \
     X(cuEventCreate)                                                                                         \
     X(cuEventDestroy)                                                                                        \
     X(cuEventRecord)                                                                                         \

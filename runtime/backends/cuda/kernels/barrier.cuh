@@ -1,0 +1,98 @@
+/* mbarriers, and the ring of stages that loading warps fill and multiplying warps drain. */
+#pragma once
+
+#include "backends/cuda/kernels/ptx.cuh"
+
+namespace xr
+{
+
+class Barrier
+{
+  public:
+    XR_DEVICE void init(uint32_t arrivals)
+    {
+        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+    }
+
+    /* One arrival for the whole warp. It has no branch, which between wgmma instructions would serialise
+     * them. */
+    XR_DEVICE void arrive_as_warp(bool really = true)
+    {
+        __syncwarp();
+        asm volatile("{\n"
+                     ".reg .pred go;\n"
+                     "setp.ne.u32 go, %1, 0;\n"
+                     "@go mbarrier.arrive.shared.b64 _, [%0];\n"
+                     "}" ::"r"(address()),
+                     "r"(uint32_t{really && threadIdx.x % 32 == 0})
+                     : "memory");
+    }
+
+    /* Holds the current phase open until this thread's cp.async copies have landed. */
+    XR_DEVICE void expect_copies()
+    {
+        asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(address()) : "memory");
+    }
+
+    /* Waits for the end of the phase with this parity. On a new barrier, parity 1 passes at once. */
+    XR_DEVICE void wait(uint32_t parity)
+    {
+        asm volatile("{\n"
+                     ".reg .pred done;\n"
+#if __CUDA_ARCH__ >= 900
+                     "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
+#else
+                     "again: mbarrier.test_wait.parity.shared.b64 done, [%0], %1;\n"
+#endif
+                     "@!done bra again;\n"
+                     "}" ::"r"(address()),
+                     "r"(parity)
+                     : "memory");
+    }
+
+    XR_DEVICE uint32_t address() const
+    {
+        return shared_address(&state_);
+    }
+
+  private:
+    uint64_t state_;
+};
+
+struct RingCursor {
+    uint32_t stage = 0;
+    uint32_t parity = 0;
+
+    XR_DEVICE void advance(uint32_t stages)
+    {
+        if (++stage == stages) {
+            stage = 0;
+            parity ^= 1;
+        }
+    }
+};
+
+template <int Stages> struct RingBarriers {
+    Barrier full[Stages];
+    Barrier empty[Stages];
+
+    XR_DEVICE void init(uint32_t loading_warps, uint32_t multiplying_warps)
+    {
+        for (int i = 0; i < Stages; i++) {
+            full[i].init(loading_warps);
+            empty[i].init(multiplying_warps);
+        }
+    }
+
+    XR_DEVICE void wait_until_full(RingCursor cursor)
+    {
+        full[cursor.stage].wait(cursor.parity);
+    }
+
+    XR_DEVICE void wait_until_empty(RingCursor cursor)
+    {
+        empty[cursor.stage].wait(cursor.parity ^ 1);
+    }
+};
+
+} // namespace xr

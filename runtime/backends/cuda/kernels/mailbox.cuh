@@ -1,0 +1,162 @@
+/*
+ * The all-reduce for small messages. Ranks store packets straight into each other's mailboxes and poll their
+ * own, so a hop costs one trip over the link and needs no fence.
+ *
+ *   one-shot   every rank sends its partial to all, and each adds them up
+ *   two-shot   partials go to the packet's owner, which sends the sum to all
+ *
+ * Ordering. An empty word is zero and a sent word never is, so each 32-bit word announces itself. Stores and
+ * polls are relaxed at .sys scope, which makes them morally strong: a word arrives whole, and nothing is
+ * inferred about any other word. A multicast store is polled through the ordinary address, again word by
+ * word.
+ *
+ * Reuse. A reader empties what it took, and launches alternate between two sets of boxes. A peer next writes
+ * this launch's set two launches on. It has then finished the launch between, which needed a packet that this
+ * rank sent after the present kernel had ended, emptying included. Kernel boundaries order memory at system
+ * scope.
+ */
+#pragma once
+
+#include "backends/cuda/kernels/multimem.cuh"
+#include "backends/cuda/kernels/packet.cuh"
+#include "backends/cuda/kernels/waiting.cuh"
+
+namespace xr
+{
+
+/* Stores a packet at one offset of every rank's control area. */
+XR_DEVICE void broadcast(const xr_link &link, uint32_t offset, uint4 packet)
+{
+    if (link.multicast != nullptr) {
+        multimem_store(link, offset, packet);
+        return;
+    }
+#pragma unroll
+    for (uint32_t rank = 0; rank < XR_TEAM_SIZE_MAX; rank++)
+        if (rank < link.size)
+            store_relaxed(link.peers[rank] + offset, packet);
+}
+
+/* One block's packets, numbered from 0. The same block of every rank has the same ones. */
+class Mailbox
+{
+  public:
+    /* One thread of each block calls this once, and hands the result to the others. */
+    static XR_DEVICE uint32_t choose_set(const xr_link &link)
+    {
+        return atomicAdd(&control_of(link.local).mailbox_calls.value, share_of_lap()) / lap % 2;
+    }
+
+    XR_DEVICE Mailbox(const xr_link &link, xr_mailbox_shape shape, uint32_t set)
+        : link_(link), shape_(shape),
+          first_(set * (link.size + 1) * XR_MAILBOX_PACKETS + blockIdx.x * shape.block_packets)
+    {
+    }
+
+    XR_DEVICE void send(uint32_t index, uint4 partial) const
+    {
+        uint32_t offset = offset_of(link_.rank, index);
+        if (shape_.two_shot)
+            store_relaxed(link_.peers[(index / XR_PACKET_RUN + blockIdx.x) % link_.size] + offset,
+                          seal(partial));
+        else
+            broadcast(link_, offset, seal(partial));
+    }
+
+    /*
+     * The whole block calls this after its sends. `place(index)` is a packet's offset in the result, or
+     * `nowhere` if it was not sent. Each sum goes to `deliver(offset, sum)`.
+     */
+    template <class Place, class Deliver>
+    XR_DEVICE void receive(xrun_dtype dtype, Place place, Deliver deliver) const
+    {
+        Waiter waiter(link_.signals);
+        if (shape_.two_shot)
+            relay(waiter, dtype, place);
+#pragma unroll 1
+        for (uint32_t index = threadIdx.x; index < shape_.block_packets; index += XR_BLOCK_THREADS) {
+            uint64_t offset = place(index);
+            if (offset != nowhere)
+                deliver(offset,
+                        shape_.two_shot ? take_sum(waiter, index) : add_partials(waiter, index, dtype));
+        }
+    }
+
+  private:
+    /* Complements each word. All ones, a NaN in every dtype, would become zero, and turns into another NaN.
+     */
+    static XR_DEVICE uint4 seal(uint4 v)
+    {
+        return {max(~v.x, 1U), max(~v.y, 1U), max(~v.z, 1U), max(~v.w, 1U)};
+    }
+
+    static XR_DEVICE uint4 unseal(uint4 v)
+    {
+        return {~v.x, ~v.y, ~v.z, ~v.w};
+    }
+
+    static XR_DEVICE bool has_arrived(uint4 v)
+    {
+        return min(min(v.x, v.y), min(v.z, v.w)) != 0;
+    }
+
+    XR_DEVICE uint32_t offset_of(uint32_t box, uint32_t index) const
+    {
+        return sizeof(xr_control) + (first_ + box * XR_MAILBOX_PACKETS + index) * XR_PACKET_BYTES;
+    }
+
+    /* Ranks own runs of packets in turn, and each block starts the turn one rank later. */
+    template <class Place> XR_DEVICE void relay(Waiter &waiter, xrun_dtype dtype, Place place) const
+    {
+        uint32_t first_run = (link_.rank + link_.size - blockIdx.x % link_.size) % link_.size;
+        uint32_t run = first_run + threadIdx.x / XR_PACKET_RUN * link_.size;
+#pragma unroll 1
+        for (uint32_t index = run * XR_PACKET_RUN + threadIdx.x % XR_PACKET_RUN; index < shape_.block_packets;
+             index += XR_BLOCK_THREADS * link_.size)
+            if (place(index) != nowhere)
+                broadcast(link_, offset_of(link_.size, index), seal(add_partials(waiter, index, dtype)));
+    }
+
+    /* Adds in rank order, so that every rank gets the same bits. */
+    XR_DEVICE uint4 add_partials(Waiter &waiter, uint32_t index, xrun_dtype dtype) const
+    {
+        char *slot = link_.local + offset_of(0, index);
+        uint4 partials[XR_TEAM_SIZE_MAX];
+#pragma unroll
+        for (uint4 &partial : partials)
+            partial = {1, 1, 1, 1};
+        waiter.until([&] {
+#pragma unroll
+            for (uint32_t rank = 0; rank < XR_TEAM_SIZE_MAX; rank++)
+                if (rank < link_.size)
+                    partials[rank] = load_relaxed(slot + rank * XR_MAILBOX_BYTES);
+            bool complete = true;
+#pragma unroll
+            for (uint4 partial : partials)
+                complete &= has_arrived(partial);
+            return complete;
+        });
+        Values sum;
+#pragma unroll
+        for (uint32_t rank = 0; rank < XR_TEAM_SIZE_MAX && rank < link_.size; rank++) {
+            sum.add(unseal(partials[rank]), dtype);
+            store_relaxed(slot + rank * XR_MAILBOX_BYTES, {});
+        }
+        return sum.round(dtype);
+    }
+
+    XR_DEVICE uint4 take_sum(Waiter &waiter, uint32_t index) const
+    {
+        char *slot = link_.local + offset_of(link_.size, index);
+        uint4 sum;
+        waiter.until([&] { return has_arrived(sum = load_relaxed(slot)); });
+        store_relaxed(slot, {});
+        return unseal(sum);
+    }
+
+    const xr_link &link_;
+    xr_mailbox_shape shape_;
+    uint32_t first_;
+};
+
+} // namespace xr

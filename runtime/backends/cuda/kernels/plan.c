@@ -1,0 +1,184 @@
+#include "backends/cuda/kernels/plan.h"
+
+#include "base/size.h"
+#include "base/status.h"
+
+#define CONFIG(rows, tokens, kind, prefix) {kind, rows, tokens, prefix "_" #rows "x" #tokens},
+static const xr_gemm_config all_configs[] = {
+    XR_MMA_TILES(CONFIG, XR_GEMM_MMA, "mma")
+        XR_WGMMA_TILES(CONFIG, XR_GEMM_WGMMA, "wgmma"){XR_GEMM_CHUNKED, 0, 0, "cublaslt_chunked"},
+};
+_Static_assert(XR_COUNT_OF(all_configs) <= XR_GEMM_CONFIGS_MAX, "the list of configurations is too short");
+
+static bool has_kind(const xr_machine *machine, int a_format, int b_format, xr_gemm_kind kind)
+{
+    if (kind == XR_GEMM_WGMMA)
+        return machine->has_wgmma;
+    if (kind == XR_GEMM_CHUNKED)
+        return a_format == XRUN_NVFP4 ? machine->has_fp4_cores : xr_format_bits(b_format) == 16;
+    return true;
+}
+
+int xr_plan_configs(const xr_machine *machine, int a_format, int b_format, xr_gemm_config *configs)
+{
+    int count = 0;
+    for (size_t i = 0; i < XR_COUNT_OF(all_configs); i++)
+        if (has_kind(machine, a_format, b_format, all_configs[i].kind))
+            configs[count++] = all_configs[i];
+    return count;
+}
+
+static xr_gemm_config best_config(const xr_machine *machine, const xr_gemm_op *op)
+{
+    uint64_t block_rows = xr_divide_up(op->n, machine->blocks);
+    if (op->m <= 16 && block_rows <= 32)
+        return (xr_gemm_config){.kind = XR_GEMM_MMA, .rows = 32, .tokens = 16};
+    if (op->m <= 16)
+        return (xr_gemm_config){.kind = XR_GEMM_MMA, .rows = 64, .tokens = op->m <= 8 ? 8 : 16};
+    if (machine->has_wgmma)
+        return (xr_gemm_config){.kind = XR_GEMM_WGMMA,
+                                .rows = op->m <= 512 ? 128 : 256,
+                                .tokens = op->m <= 32   ? 32
+                                          : op->m <= 64 ? 64
+                                                        : 128};
+    if (op->m > 64 && has_kind(machine, op->a.format, op->b.format, XR_GEMM_CHUNKED))
+        return (xr_gemm_config){.kind = XR_GEMM_CHUNKED};
+    return (xr_gemm_config){.kind = XR_GEMM_MMA, .rows = 128, .tokens = 32};
+}
+
+int xr_plan_choose(const xr_machine *machine, const xr_gemm_op *op)
+{
+    xr_gemm_config configs[XR_GEMM_CONFIGS_MAX];
+    xr_gemm_config best = best_config(machine, op);
+    int index = xr_plan_configs(machine, op->a.format, op->b.format, configs) - 1;
+    while (index > 0 && (configs[index].kind != best.kind || configs[index].rows != best.rows ||
+                         configs[index].tokens != best.tokens))
+        index--;
+    return index;
+}
+
+/* With one group of tokens, strips are narrowed until every block has the same number. */
+static xr_strip_map map_strips(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_config config)
+{
+    uint64_t packets = op->n / 8;
+    uint64_t groups = xr_divide_up(op->m, config.tokens);
+    uint64_t strips = xr_divide_up(op->n, config.rows);
+    if (groups == 1)
+        strips = xr_min(xr_round_up(strips, machine->blocks), packets);
+    return (xr_strip_map){.strips = (uint32_t)strips,
+                          .strip_packets = (uint32_t)(packets / strips),
+                          .long_strips = (uint32_t)(packets % strips),
+                          .tiles = (uint32_t)(strips * groups)};
+}
+
+xr_mma_plan xr_plan_mma(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_config config)
+{
+    xr_mma_plan plan = {.threads = (uint32_t)xr_mma_threads((int)config.tokens),
+                        .map = map_strips(machine, op, config)};
+    plan.blocks = (uint32_t)xr_min(plan.map.tiles, machine->blocks);
+
+    uint32_t stage_bytes =
+        (uint32_t)xr_mma_stage_bytes(op->a.format, op->b.format, (int)config.rows, (int)config.tokens);
+    plan.stages =
+        (uint32_t)xr_min(XR_MMA_STAGES_MAX, (machine->shared_bytes - XR_MMA_STATIC_BYTES) / stage_bytes);
+    plan.shared_bytes = plan.stages * stage_bytes;
+    plan.prefetch_depth = (uint32_t)xr_min(op->k, 4096 / (uint64_t)xr_format_bits(op->b.format));
+    plan.in_flight = (uint32_t)xr_min(plan.stages, 2);
+    plan.release_early = !machine->shares_gpu;
+
+    uint64_t tile_packets = xr_min(op->m, config.tokens) * config.rows / 8;
+    uint64_t block_packets =
+        xr_round_up(xr_divide_up(plan.map.tiles, plan.blocks) * tile_packets, XR_PACKET_RUN);
+    plan.fits_mailbox = block_packets * plan.blocks <= XR_MAILBOX_PACKETS;
+    plan.mailbox.block_packets = (uint32_t)block_packets;
+    plan.mailbox.two_shot = xr_plan_algo(machine, op->m * op->n * 2) == XRUN_ALGO_TWOSHOT;
+    return plan;
+}
+
+xr_wgmma_plan xr_plan_wgmma(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_config config)
+{
+    enum { SPLITS_MAX = 8, SPLIT_STEPS_MIN = 4 };
+    uint64_t blocks = xr_min(machine->blocks, XR_EXCHANGE_BLOCKS);
+    xr_tile_map map = {.row_tiles = (uint32_t)xr_divide_up(op->n, config.rows),
+                       .token_tiles = (uint32_t)xr_divide_up(op->m, config.tokens),
+                       .band = blocks >= 64 ? 8 : 4,
+                       .steps = (uint32_t)xr_divide_up(op->k, (uint64_t)xr_wgmma_depth(op->b.format))};
+    uint64_t tiles = (uint64_t)map.row_tiles * map.token_tiles;
+    uint64_t spare = xr_min(blocks / tiles, SPLITS_MAX);
+    map.splits = (uint32_t)xr_max(1, xr_min(spare, map.steps / SPLIT_STEPS_MIN));
+
+    xr_wgmma_plan plan = {.blocks = (uint32_t)xr_min(tiles * map.splits, blocks), .map = map};
+    if (op->b.format == XRUN_NVFP4)
+        plan.activation_bytes = op->m * map.steps * XR_WGMMA_NVFP4_DEPTH * 2;
+    /* A tensor copy needs rows 16 bytes apart, and would bring along the padding of half a swizzled piece. */
+    if (op->b.format == XRUN_NVFP4 &&
+        op->k % (op->b.layout == XRUN_SCALES_LINEAR ? 256 : XR_PIECE_DEPTH) != 0)
+        plan.scale_bytes = xr_plan_swizzled_bytes(op->n, op->k);
+    /* Partial products change the protocol, so in a team their use must not depend on K. */
+    if ((machine->ranks > 1 ? spare : map.splits) > 1)
+        plan.partial_bytes = map.splits * op->m * op->n * sizeof(float);
+    return plan;
+}
+
+uint64_t xr_plan_chunk_tokens(const xr_machine *machine, const xr_gemm_op *op)
+{
+    /* A chunk starts on a whole group of 128 rows of swizzled scales. */
+    return machine->ranks == 1 ? op->m : xr_round_up(xr_max(xr_divide_up(op->m, 4), 256), 128);
+}
+
+/* One-shot saves a hop, but each rank receives the whole message from every other. */
+xrun_algo xr_plan_algo(const xr_machine *machine, uint64_t bytes)
+{
+    uint64_t limit = machine->ranks <= 2 ? XR_MAILBOX_BYTES : 512 * XR_KIB / machine->ranks;
+    return bytes <= limit ? XRUN_ALGO_ONESHOT : XRUN_ALGO_TWOSHOT;
+}
+
+bool xr_plan_beats_nccl(const xr_machine *machine, uint64_t bytes)
+{
+    (void)machine;
+    return bytes <= 256 * XR_KIB;
+}
+
+static uint32_t packets_for_each(uint64_t bytes, uint64_t blocks, uint64_t least, uint64_t most)
+{
+    uint64_t share = xr_round_up(xr_divide_up(bytes, blocks * XR_PACKET_BYTES), XR_PACKET_RUN);
+    return (uint32_t)xr_min(xr_max(share, least), most);
+}
+
+xr_reduce_plan xr_plan_mailbox(const xr_machine *machine, uint64_t bytes)
+{
+    xr_reduce_plan plan = {.packets = packets_for_each(bytes, machine->blocks, 64, XR_MAILBOX_PACKETS)};
+    plan.blocks = (uint32_t)xr_divide_up(bytes, (uint64_t)plan.packets * XR_PACKET_BYTES);
+    /*
+     * On a shared GPU, the next kernels of all ranks but one could fill their shares of the SMs. The share
+     * that is left must then hold this kernel's blocks of every rank.
+     */
+    plan.release_early =
+        !machine->shares_gpu || plan.blocks * machine->ranks <= XR_MAILBOX_BLOCKS_PER_SM * machine->blocks;
+    return plan;
+}
+
+xr_reduce_plan xr_plan_exchange(const xr_machine *machine, uint64_t bytes)
+{
+    uint64_t blocks = xr_min(machine->blocks, XR_EXCHANGE_BLOCKS);
+    xr_reduce_plan plan = {.packets =
+                               packets_for_each(bytes, blocks, XR_EXCHANGE_THREADS, XR_EXCHANGE_PACKETS)};
+    plan.blocks = (uint32_t)xr_min(blocks, xr_divide_up(bytes, (uint64_t)plan.packets * XR_PACKET_BYTES));
+    return plan;
+}
+
+bool xr_plan_fuses_norm(const xr_result *result)
+{
+    return result->norm_weight != NULL && result->bytes <= 256 * result->row_bytes;
+}
+
+uint64_t xr_plan_swizzled_bytes(uint64_t rows, uint64_t k)
+{
+    return xr_round_up(rows, 128) * xr_round_up(k / XR_SCALE_BLOCK, 4);
+}
+
+xr_matrix_view xr_plan_view(const xr_gemm_operand *operand, uint64_t k)
+{
+    return (xr_matrix_view){operand->values, (const char *)operand->scales,
+                            xr_scale_strides_of(operand->layout, (uint32_t)k)};
+}

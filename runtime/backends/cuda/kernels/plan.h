@@ -1,0 +1,90 @@
+/* How a product or a sum is cut up and launched: arithmetic alone, so it is tested without a GPU. */
+#ifndef XR_KERNELS_PLAN_H
+#define XR_KERNELS_PLAN_H
+
+#include "backends/cuda/kernels/tiles.h"
+#include "core/op.h"
+
+/*
+ * What a plan may depend on. Choices that ranks must share use only the first group, M and N: ranks may
+ * differ in the second, and in K.
+ */
+typedef struct {
+    uint32_t ranks;  /* 1 for work without a team */
+    uint32_t blocks; /* that may be resident together, one to an SM */
+    bool has_wgmma;
+    bool has_fp4_cores;
+
+    bool shares_gpu;
+    uint32_t shared_bytes; /* the most that a block can have */
+} xr_machine;
+
+typedef enum { XR_GEMM_MMA, XR_GEMM_WGMMA, XR_GEMM_CHUNKED } xr_gemm_kind;
+
+typedef struct {
+    xr_gemm_kind kind;
+    uint32_t rows;
+    uint32_t tokens;
+    const char *name;
+} xr_gemm_config;
+
+enum { XR_GEMM_CONFIGS_MAX = 16 };
+
+/* Fills `configs` with those that the machine has for weights of this format, and returns their number. */
+int xr_plan_configs(const xr_machine *machine, int a_format, int b_format, xr_gemm_config *configs);
+
+/* An index into that list. */
+int xr_plan_choose(const xr_machine *machine, const xr_gemm_op *op);
+
+typedef struct {
+    uint32_t blocks;
+    uint32_t threads;
+    uint32_t shared_bytes;
+    uint32_t stages;
+    uint32_t prefetch_depth;
+    uint32_t in_flight;
+    bool release_early;
+    xr_strip_map map;
+    xr_mailbox_shape mailbox;
+    bool fits_mailbox; /* if not, an all-reduce must follow the kernel */
+} xr_mma_plan;
+
+xr_mma_plan xr_plan_mma(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_config config);
+
+typedef struct {
+    uint32_t blocks;
+    xr_tile_map map;
+    /* Scratch holds the arranged activations, the weights' scales and the partial products. Any may be
+     * absent. */
+    uint64_t activation_bytes;
+    uint64_t scale_bytes;
+    uint64_t partial_bytes;
+} xr_wgmma_plan;
+
+xr_wgmma_plan xr_plan_wgmma(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_config config);
+
+/* The rows of `a` in each chunk of the cuBLASLt pipeline. */
+uint64_t xr_plan_chunk_tokens(const xr_machine *machine, const xr_gemm_op *op);
+
+/* The faster of our two algorithms for a message. */
+xrun_algo xr_plan_algo(const xr_machine *machine, uint64_t bytes);
+
+/* Whether ours beats NCCL's all-reduce. */
+bool xr_plan_beats_nccl(const xr_machine *machine, uint64_t bytes);
+
+typedef struct {
+    uint32_t blocks;
+    uint32_t packets; /* of a block in the mailbox protocol, of a tile in the exchange */
+    bool release_early;
+} xr_reduce_plan;
+
+xr_reduce_plan xr_plan_mailbox(const xr_machine *machine, uint64_t bytes);
+xr_reduce_plan xr_plan_exchange(const xr_machine *machine, uint64_t bytes);
+
+/* Whether the kernel that makes a sum should also normalise it. */
+bool xr_plan_fuses_norm(const xr_result *result);
+
+uint64_t xr_plan_swizzled_bytes(uint64_t rows, uint64_t k);
+xr_matrix_view xr_plan_view(const xr_gemm_operand *operand, uint64_t k);
+
+#endif

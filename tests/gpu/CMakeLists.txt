@@ -1,0 +1,26 @@
+# Tests of the kernels that need a GPU, and skip without one. They use no library that a GPU node might lack.
+include(Kernels)
+
+add_library(xrun_gpu_rig OBJECT problem.c reference.c rig.c)
+target_link_libraries(xrun_gpu_rig PUBLIC xrun_internals)
+
+function(xrun_add_gpu_test name emulates_multicast)
+  add_executable(${name} kernels_test.c)
+  target_compile_definitions(${name} PRIVATE EMULATES_MULTICAST=${emulates_multicast})
+  target_link_libraries(${name} PRIVATE xrun_gpu_rig)
+  target_link_options(${name} PRIVATE LINKER:--as-needed)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 RUN_SERIAL ON)
+endfunction()
+
+xrun_add_gpu_test(gpu_kernels_test false)
+
+# The same tests with multimem.cuh replaced. These images take the place of the library's when linking.
+if("90a" IN_LIST XRUN_CUDA_ARCHITECTURES)
+  xrun_add_gpu_test(gpu_multimem_test true)
+  foreach(name all_reduce mma_nvfp4 wgmma_nvfp4)
+    xrun_add_kernels(gpu_multimem_test xr_${name}_image ${PROJECT_SOURCE_DIR}/runtime/backends/cuda/kernels/${name}.cu
+                     ONLY 90a OPTIONS -I${CMAKE_CURRENT_SOURCE_DIR}/emulated)
+  endforeach()
+endif()
