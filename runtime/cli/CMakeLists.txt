@@ -20,3 +20,8 @@ target_link_libraries(xrun_cli PRIVATE xrun ${LUAJIT_ARCHIVE} Threads::Threads $
 # and the installation: CMake would pad a separate one with an empty entry, which means the working directory.
 set_target_properties(xrun_cli PROPERTIES OUTPUT_NAME xrun ENABLE_EXPORTS ON BUILD_WITH_INSTALL_RPATH ON
                                           INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+
+if(LUAJIT_VERSION STREQUAL "2.1.0-beta3" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_sources(xrun_cli PRIVATE luajit_next.c)
+  target_link_options(xrun_cli PRIVATE LINKER:--wrap=lj_vm_next)
+endif()
