@@ -210,6 +210,8 @@ static void become_rank(const launcher *self, int rank)
         _exit(1);
     if (rank > 0)
         xr_silence(STDIN_FILENO);
+    /* The collector's lock is not inherited, so this only frees the copy. */
+    xrun_trace_collector_close(self->collector, NULL);
     xr_links_keep(rank);
     xr_output_join(rank, self->options.ranks, self->options.tag);
     xr_rank_set_place(
