@@ -8,7 +8,8 @@ describe("xrun test", function()
     return shell.xrun({ "-n", 4, "--timeout", 0, "test", ... }, { cwd = folder })
   end
 
-  local function assert_counts(result, passed, failed, skipped)
+  local function assert_counts(counts, result)
+    local passed, failed, skipped = unpack(counts)
     local expected = ("%d passed, %d failed, %d skipped"):format(passed, failed, skipped)
     assert.equal(expected, result.stdout:match("([^\n]*)\n$"), result.stdout .. result.stderr)
     assert.same({ failed > 0 and 1 or 0, "" }, { result.status, result.stderr })
@@ -31,18 +32,14 @@ describe("xrun test", function()
   end)
 
   it("counts each spec once", function()
-    assert_counts(
-      test(WORKS .. WORKS .. "pending 'later' it('not here', function() pending 'why' end)"),
-      2,
-      0,
-      2
-    )
+    local result = test(WORKS .. WORKS .. "pending 'later' it('not here', function() pending 'why' end)")
+    assert_counts({ 2, 0, 2 }, result)
   end)
 
   it("names the ranks that failed, merging equal messages", function()
     local result =
       test "describe('ranks', function() it('are even', function() assert.equal(0, world.rank % 2) end) end)"
-    assert_counts(result, 0, 1, 0)
+    assert_counts({ 0, 1, 0 }, result)
     assert.matches("FAILED ranks are even\n    ranks 1,3: spec/a_spec.lua:2: Expected", result.stdout)
     assert.equal(1, shell.count(result.stdout, "Expected objects"))
   end)
@@ -54,38 +51,30 @@ describe("xrun test", function()
         assert(world.rank ~= 2, "not interrupted")
         sub:all_reduce(x):totable()
       end)]] .. WORKS)
-    assert_counts(result, 1, 1, 0)
+    assert_counts({ 1, 1, 0 }, result)
     assert.same({ "rank 2" }, { result.stdout:match("\n    (ranks? [%d,-]+):") })
     assert.equal(1, shell.count(result.stdout, "    rank"))
   end)
 
   it("keeps shared windows if the ranks are still in step", function()
-    assert_counts(
-      test [[
+    local result = test [[
       local shared = world:window("i32", 1):fill(3)
       it("fails late", function() world:barrier() assert(world.rank ~= 0) end)
-      it("has the window", function() assert.same({ 12 }, world:all_reduce(shared):totable()) end)]],
-      1,
-      1,
-      0
-    )
+      it("has the window", function() assert.same({ 12 }, world:all_reduce(shared):totable()) end)]]
+    assert_counts({ 1, 1, 0 }, result)
   end)
 
   it("recovers when one rank has skipped a close or a call that does not block", function()
-    assert_counts(
-      test([[
+    local result = test([[
       it("a", function()
         local x = world:window("i32", 1) assert(world.rank ~= 1) x:close()
       end)]] .. WORKS .. [[
-      it("b", function() assert(world.rank ~= 1) world:broadcast(xr.tensor("i32", 1)) end)]] .. WORKS),
-      2,
-      2,
-      0
-    )
+      it("b", function() assert(world.rank ~= 1) world:broadcast(xr.tensor("i32", 1)) end)]] .. WORKS)
+    assert_counts({ 2, 2, 0 }, result)
   end)
 
   it("replaces a world that a passing spec has left failed", function()
-    assert_counts(test("it('aborts', function() world:abort() end)" .. WORKS), 2, 0, 0)
+    assert_counts({ 2, 0, 0 }, test("it('aborts', function() world:abort() end)" .. WORKS))
   end)
 
   it("stays in step after a failure in a hook or at the top of a file", function()
@@ -98,25 +87,25 @@ describe("xrun test", function()
         setup(function() assert(world.rank ~= 1) end)
         it("never", function() world:barrier() end)
       end)]] .. WORKS)
-    assert_counts(result, 1, 2, 0)
+    assert_counts({ 1, 2, 0 }, result)
   end)
 
   it("refuses specs that only some ranks define", function()
     local result =
       test("describe('uneven', function() if world.rank == 0 then it('x', function() end) end end)" .. WORKS)
-    assert_counts(result, 1, 1, 0)
+    assert_counts({ 1, 1, 0 }, result)
     assert.matches("rank 0 and ranks 1%-3 define different specs", result.stdout)
   end)
 
   it("reports a spec file that does not compile", function()
     local result = test "it('x', function()"
-    assert_counts(result, 0, 1, 0)
+    assert_counts({ 0, 1, 0 }, result)
     assert.matches("a_spec.lua:2:", result.stdout)
   end)
 
   it("fails when it finds no spec file", function()
     local result = test("", "--pattern", "nothing")
-    assert_counts(result, 0, 1, 0)
+    assert_counts({ 0, 1, 0 }, result)
     assert.matches("No test files found", result.stdout)
   end)
 
@@ -128,16 +117,16 @@ describe("xrun test", function()
 
   it("takes busted's filters", function()
     local specs = "it('a #slow', function() end) it('b', function() end) it('c', error)"
-    assert_counts(test(specs, "--filter", "^b"), 1, 0, 0)
-    assert_counts(test(specs, "--tags=slow", "spec/a_spec.lua"), 1, 0, 0)
-    assert_counts(test(specs, "--exclude-tags", "slow"), 1, 1, 0)
+    assert_counts({ 1, 0, 0 }, test(specs, "--filter", "^b"))
+    assert_counts({ 1, 0, 0 }, test(specs, "--tags=slow", "spec/a_spec.lua"))
+    assert_counts({ 1, 1, 0 }, test(specs, "--exclude-tags", "slow"))
     assert.equal(3, #shell.lines(test(specs, "--list").stdout))
   end)
 
   it("shuffles all ranks alike", function()
     local specs =
       "for i = 1, 20 do it('n' .. i, function() assert.same({ i, i, i, i }, world:share(i)) end) end"
-    assert_counts(test(specs, "--shuffle", "--repeat=2"), 40, 0, 0)
+    assert_counts({ 40, 0, 0 }, test(specs, "--shuffle", "--repeat=2"))
   end)
 
   it("gives the merged results to busted's other formats", function()
@@ -154,16 +143,12 @@ describe("xrun test", function()
   end)
 
   it("leaves ffi.typeof able to tell types apart", function()
-    assert_counts(
-      test [[
+    local result = test [[
       local ffi = require "ffi"
       it("x", function()
         assert(ffi.typeof("$*", ffi.typeof "float") ~= ffi.typeof("$*", ffi.typeof "int"))
-      end)]],
-      1,
-      0,
-      0
-    )
+      end)]]
+    assert_counts({ 1, 0, 0 }, result)
   end)
 
   it("refuses bad usage once", function()

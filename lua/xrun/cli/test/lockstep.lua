@@ -36,7 +36,7 @@ local function definitions(busted, element)
   end
   local places = {}
   for index, child in ipairs(busted.context.children(element)) do
-    places[index] = child.descriptor:gsub("^pending$", "it") .. ":" .. (child.trace or {}).currentline
+    places[index] = child.descriptor:gsub("^pending$", "it") .. ":" .. child.trace.currentline
   end
   return table.concat(places, " ")
 end
@@ -202,13 +202,8 @@ function lockstep.install(busted)
     if not verdict then
       return busted.status("success")
     end
-    busted.publish(
-      { verdict.status, element.descriptor },
-      element,
-      busted.context.parent(element),
-      verdict.message,
-      verdict.trace
-    )
+    local parent = busted.context.parent(element)
+    busted.publish({ verdict.status, element.descriptor }, element, parent, verdict.message, verdict.trace)
     recovery.restore(interrupted)
     return busted.status(verdict.status)
   end
