@@ -9,9 +9,9 @@ target_link_libraries(xrun_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
 xrun_add_subdirectories(base numeric job core files topology net trace backends/host backends/host/compute)
 if(XRUN_WITH_CUDA)
   add_subdirectory(backends/cuda)
+else()
+  target_sources(xrun_objects PRIVATE backends/cuda/absent.c)
 endif()
-
-target_sources(xrun_objects PRIVATE backends/cuda/absent.c)
 
 add_library(xrun SHARED)
 target_link_libraries(xrun PRIVATE xrun_objects)

@@ -1,0 +1,239 @@
+/* The life of an NCCL communicator, with a deadline on every step that depends on the peers. */
+#include "backends/cuda/cuda_backend.h"
+#include "base/clock.h"
+#include "job/exchange.h"
+#include "job/verdict.h"
+
+#define WAIT_SLICE (20 * XR_MILLISECOND)
+/* Starting NCCL takes seconds, which a script's short timeout is not meant to cover. */
+#define INIT_PATIENCE_MIN (120 * XR_SECOND)
+#define CLOSE_PATIENCE (2 * XR_SECOND)
+/* Kernels outwait the host, which can name the ranks that are late. */
+#define KERNEL_TIMEOUT_MARGIN (2 * XR_SECOND)
+
+static void set_kernel_timeout(const xr_comm *comm)
+{
+    int64_t timeout = comm->context->self.timeout_ns;
+    const xr_cuda_comm *native = comm->native;
+    native->team.signals->timeout_ns = timeout == 0 ? 0 : (uint64_t)(timeout + KERNEL_TIMEOUT_MARGIN);
+}
+
+const xr_team *xr_cuda_team(const xr_comm *comm)
+{
+    const xr_cuda_comm *native = comm->native;
+    if (!native->maps_peers || native->team.size == 1 || native->team.size > XR_TEAM_SIZE_MAX)
+        return NULL;
+    set_kernel_timeout(comm);
+    return &native->team;
+}
+
+static void give_up_on(xr_comm *comm, xr_nccl_task *task)
+{
+    xr_nccl_task_abandon(task);
+    ((xr_cuda_comm *)comm->native)->nccl = NULL;
+    xr_cuda_of(comm)->wedged = true;
+}
+
+xrun_status xr_cuda_call_nccl(xr_comm *comm, xr_nccl_request *request)
+{
+    xr_cuda *cuda = xr_cuda_of(comm);
+    xr_channel *channel = &comm->channel;
+    int64_t patience = channel->self->timeout_ns;
+    if (request->call == XR_NCCL_INIT && patience != 0 && patience < INIT_PATIENCE_MIN)
+        patience = INIT_PATIENCE_MIN;
+    xr_nccl_task *task = NULL;
+    XR_TRY(xr_comm_outcome(comm, xr_nccl_task_start(&cuda->nccl, &cuda->device, request, &task)));
+    for (int64_t since = xr_clock_ns(); !xr_nccl_task_wait(task, WAIT_SLICE);) {
+        xr_rank_look_for_deaths(channel->self);
+        bool doomed = xr_channel_is_doomed(channel);
+        if (!doomed && (patience == 0 || xr_clock_ns() - since < patience))
+            continue;
+        /* A call that is nearly through is better finished than left behind. */
+        if (doomed && xr_nccl_task_wait(task, CLOSE_PATIENCE / 2))
+            break;
+        give_up_on(comm, task);
+        if (doomed)
+            return xr_verdict_raise(channel);
+        xr_error_record(XRUN_ERROR_TIMEOUT, "%s did not return within %g s", xr_nccl_call_name(request->call),
+                        (double)patience / 1e9);
+        return xr_verdict_from_error(channel, XRUN_ERROR_TIMEOUT);
+    }
+    return xr_comm_outcome(comm, xr_nccl_task_finish(task, request));
+}
+
+static xrun_status adopt(xr_comm *comm, void *borrowed)
+{
+    const xr_nccl_api *api = &xr_cuda_of(comm)->nccl;
+    int rank = 0;
+    int size = 0;
+    XR_TRY(xr_nccl_status(api, api->ncclCommUserRank(borrowed, &rank), "ncclCommUserRank"));
+    XR_TRY(xr_nccl_status(api, api->ncclCommCount(borrowed, &size), "ncclCommCount"));
+    if (rank != comm->channel.rank || size != comm->channel.size)
+        return xr_fail(XRUN_ERROR_ARGUMENT, "it is rank %d of %d there, but %d of %d here", rank, size,
+                       comm->channel.rank, comm->channel.size);
+    xr_cuda_comm *native = comm->native;
+    native->nccl = borrowed;
+    native->borrowed = true;
+    return XRUN_OK;
+}
+
+static xrun_status start_nccl(xr_comm *comm)
+{
+    const xr_nccl_api *api = &xr_cuda_of(comm)->nccl;
+    xr_channel *channel = &comm->channel;
+    xr_nccl_request request = {XR_NCCL_INIT, .rank = channel->rank, .size = channel->size};
+    xrun_status status = channel->rank == 0
+                             ? xr_nccl_status(api, api->ncclGetUniqueId(&request.id), "ncclGetUniqueId")
+                             : XRUN_OK;
+    XR_TRY(xr_vote(channel, status, "start NCCL"));
+    XR_TRY(xr_exchange(channel, &request.id, sizeof(request.id)));
+    request.id = *(const xr_nccl_id *)xr_exchanged(channel, 0);
+    XR_TRY(xr_cuda_call_nccl(comm, &request));
+    ((xr_cuda_comm *)comm->native)->nccl = request.comm;
+    return XRUN_OK;
+}
+
+static xrun_status make_state(xr_comm *comm)
+{
+    xr_cuda_comm *native = calloc(1, sizeof(*native));
+    if (native == NULL)
+        return xr_out_of_memory();
+    void *signals = NULL;
+    xrun_status status = XR_CU(&xr_cuda_of(comm)->device.driver, cuMemHostAlloc, &signals,
+                               sizeof(xr_team_signals), CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    if (status != XRUN_OK) {
+        free(native);
+        return status;
+    }
+    native->team.signals = signals;
+    *native->team.signals = (xr_team_signals){0};
+    comm->native = native;
+    return XRUN_OK;
+}
+
+static xrun_status open_comm(xr_comm *comm, void *borrowed)
+{
+    xr_channel *channel = &comm->channel;
+    XR_TRY(xr_vote(channel, make_state(comm), "open the communicator"));
+    XR_TRY(xr_cuda_survey(comm));
+    if (borrowed != NULL)
+        return xr_vote(channel, adopt(comm, borrowed), "use the NCCL communicator");
+    /* The ranks leave NCCL's start far apart, which must not count against a short timeout. */
+    xr_rank_set_starting(channel->self, true);
+    xrun_status status = start_nccl(comm);
+    xr_rank_set_starting(channel->self, false);
+    return status;
+}
+
+static xrun_status poll_comm(xr_comm *comm)
+{
+    const xr_nccl_api *api = &xr_cuda_of(comm)->nccl;
+    const xr_cuda_comm *native = comm->native;
+    set_kernel_timeout(comm);
+    if (native->team.signals->timed_out)
+        return xr_fail(XRUN_ERROR_TIMEOUT, "a kernel waited for its peers for more than %g s",
+                       (double)comm->context->self.timeout_ns / 1e9);
+    int state = XR_NCCL_SUCCESS;
+    XR_TRY(xr_nccl_status(api, api->ncclCommGetAsyncError(native->nccl, &state), "ncclCommGetAsyncError"));
+    return state == XR_NCCL_IN_PROGRESS ? XRUN_OK : xr_nccl_status(api, state, "NCCL's queued work");
+}
+
+/* Revoking keeps the handle, so that windows can still be deregistered; an abort frees it. */
+static void abort_comm(xr_comm *comm)
+{
+    xr_cuda *cuda = xr_cuda_of(comm);
+    xr_cuda_comm *native = comm->native;
+    native->team.signals->abort = 1;
+    bool can_revoke = cuda->nccl.ncclCommRevoke != NULL;
+    if (native->nccl == NULL || !comm->busy || (native->borrowed && !can_revoke))
+        return;
+    xr_nccl_request request = {can_revoke ? XR_NCCL_REVOKE : XR_NCCL_ABORT, .comm = native->nccl};
+    if (xr_nccl_task_start(&cuda->nccl, &cuda->device, &request, &native->stopping) == XRUN_OK && !can_revoke)
+        native->nccl = NULL;
+}
+
+static void finish_briefly(xr_comm *comm, xr_nccl_task *task)
+{
+    if (xr_nccl_task_wait(task, CLOSE_PATIENCE))
+        (void)xr_nccl_task_finish(task, NULL);
+    else
+        give_up_on(comm, task);
+}
+
+static void finish_stopping(xr_comm *comm)
+{
+    xr_cuda_comm *native = comm->native;
+    if (native->stopping != NULL)
+        finish_briefly(comm, native->stopping);
+    native->stopping = NULL;
+}
+
+void xr_cuda_deregister(xr_comm *comm, void *window)
+{
+    xr_cuda *cuda = xr_cuda_of(comm);
+    xr_cuda_comm *native = comm->native;
+    finish_stopping(comm);
+    xr_nccl_request request = {XR_NCCL_DEREGISTER, .comm = native->nccl, .window = window};
+    xr_nccl_task *task = NULL;
+    if (native->nccl == NULL)
+        return;
+    if (comm->channel.failure == XRUN_OK)
+        cuda->nccl.ncclCommWindowDeregister(native->nccl, window);
+    else if (xr_nccl_task_start(&cuda->nccl, &cuda->device, &request, &task) == XRUN_OK)
+        finish_briefly(comm, task);
+}
+
+/* NCCL's destroy returns only once the node's other ranks call it too, which they may do much later. */
+static void destroy_nccl(xr_comm *comm, bool failed)
+{
+    xr_cuda *cuda = xr_cuda_of(comm);
+    const xr_cuda_comm *native = comm->native;
+    xr_nccl_request request = {failed ? XR_NCCL_ABORT : XR_NCCL_DESTROY, .comm = native->nccl};
+    xr_nccl_task *task = NULL;
+    if (xr_nccl_task_start(&cuda->nccl, &cuda->device, &request, &task) != XRUN_OK)
+        return;
+    if (xr_nccl_task_wait(task, CLOSE_PATIENCE))
+        (void)xr_nccl_task_finish(task, NULL);
+    else
+        xr_list_push(&cuda->closing, &task->link);
+}
+
+static void close_comm(xr_comm *comm, bool drained)
+{
+    xr_cuda_comm *native = comm->native;
+    finish_stopping(comm);
+    if (native->nccl != NULL && !native->borrowed)
+        destroy_nccl(comm,
+                     comm->channel.failure != XRUN_OK || xr_rank_first_failed(&comm->context->self) >= 0);
+    if (drained && !xr_cuda_of(comm)->wedged)
+        xr_cuda_of(comm)->device.driver.cuMemFreeHost(native->team.signals);
+    free(native);
+}
+
+void xr_cuda_finish_closing(xr_cuda *cuda)
+{
+    const xr_rank *self = &cuda->context->self;
+    int64_t since = xr_clock_ns();
+    XR_LIST_FOR_EACH (xr_nccl_task, task, &cuda->closing) {
+        bool ended = false;
+        while (!(ended = xr_nccl_task_wait(task, WAIT_SLICE))) {
+            xr_rank_look_for_deaths(self);
+            int64_t patience = xr_rank_check_job(self) == XRUN_OK ? self->timeout_ns : CLOSE_PATIENCE;
+            if (patience != 0 && xr_clock_ns() - since > patience)
+                break;
+        }
+        cuda->wedged |= !ended;
+        if (ended)
+            (void)xr_nccl_task_finish(task, NULL);
+        else
+            xr_nccl_task_abandon(task);
+    }
+    cuda->closing.first = NULL;
+}
+
+static void *nccl_handle(const xr_comm *comm)
+{
+    return ((const xr_cuda_comm *)comm->native)->nccl;
+}
+
+const xr_comm_ops xr_cuda_comm_ops = {open_comm, poll_comm, abort_comm, close_comm, nccl_handle};
