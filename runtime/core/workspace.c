@@ -38,9 +38,13 @@ static xrun_status check_multicast(xr_comm *comm, xr_workspace *workspace)
 {
     const xr_symmetric_ops *ops = &comm->context->backend->symmetric;
     comm->busy = true;
-    XR_TRY(xr_comm_outcome(comm, ops->check_multicast(comm, &workspace->view, default_stream(comm))));
-    XR_TRY(xr_comm_await_idle(comm));
-    xrun_status status = xr_vote(&comm->channel, ops->multicast_verdict(comm), "trust multicast");
+    xrun_status status = ops->check_multicast(comm, &workspace->view, default_stream(comm));
+    if (status != XRUN_ERROR_UNSUPPORTED) {
+        XR_TRY(xr_comm_outcome(comm, status));
+        XR_TRY(xr_comm_await_idle(comm));
+        status = ops->multicast_verdict(comm);
+    }
+    status = xr_vote(&comm->channel, status, "trust multicast");
     if (status != XRUN_OK)
         ops->undo(comm, &workspace->memory, XR_STEP_MULTICAST);
     return status;
