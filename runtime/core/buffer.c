@@ -129,7 +129,8 @@ static xrun_status allocate(xrun_context *context, uint64_t bytes, void **pointe
     xrun_status status = backend->memory.allocate(backend, bytes, stream, pointer);
     if (status != XRUN_ERROR_MEMORY || context->retired.first == NULL || context->capture != NULL)
         return status;
-    XR_TRY(xrun_sync(context));
+    XR_TRY(xr_await_all(context));
+    xr_buffers_reap(context);
     return backend->memory.allocate(backend, bytes, stream, pointer);
 }
 

@@ -11,8 +11,7 @@
 xrun_status xrun_graph_begin(xrun_context *context)
 {
     XR_ENTER(context);
-    XR_TRY(xr_require_no_capture(context, "capturing another graph"));
-    XR_TRY(xr_require_no_group(context, "capturing a graph"));
+    XR_TRY(xr_require_free_to_wait(context, "starting a capture"));
     XR_TRY(xr_handle_reserve(&context->handles, 1));
     xr_graph *graph = calloc(1, sizeof(*graph));
     if (graph == NULL)

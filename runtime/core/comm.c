@@ -26,16 +26,10 @@ xrun_status xr_comm_begin(xrun_context *context, xrun_comm handle, xr_comm **com
     return xr_channel_begin_call(&(*comm)->channel);
 }
 
-static xrun_status require_free_to_wait(const xrun_context *context, const char *what)
-{
-    XR_TRY(xr_require_no_capture(context, what));
-    return xr_require_no_group(context, what);
-}
-
 xrun_status xr_comm_begin_waiting(xrun_context *context, xrun_comm handle, const char *what, xr_comm **comm)
 {
     XR_TRY(xr_comm_begin(context, handle, comm));
-    return require_free_to_wait(context, what);
+    return xr_require_free_to_wait(context, what);
 }
 
 xrun_status xr_comm_require_data_path(const xr_comm *comm)
@@ -145,7 +139,7 @@ static xrun_status open_comm(xr_comm *comm, void *borrowed, xrun_comm *handle)
 
 static xrun_status open_top_level(xrun_context *context, const char *name, void *borrowed, xrun_comm *handle)
 {
-    XR_TRY(require_free_to_wait(context, "making a communicator"));
+    XR_TRY(xr_require_free_to_wait(context, "making a communicator"));
     xr_channel_plan plan = {.name = name, .rank = context->self.rank, .size = context->self.size};
     xr_comm *comm = NULL;
     XR_TRY(add_comm(context, NULL, plan, &comm));
@@ -333,7 +327,7 @@ static xrun_status check_closable(xrun_context *context, xrun_comm handle, bool 
 {
     XR_ENTER(context);
     *open = xr_handle_find(&context->handles, handle, XR_KIND_COMM) != NULL;
-    return *open ? require_free_to_wait(context, "closing a communicator") : XRUN_OK;
+    return *open ? xr_require_free_to_wait(context, "closing a communicator") : XRUN_OK;
 }
 
 xrun_status xrun_comm_close(xrun_context *context, xrun_comm handle)

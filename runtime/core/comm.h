@@ -11,6 +11,7 @@
 typedef struct {
     uint64_t granularity;
     uint64_t multicast_granularity;
+    const char *no_multicast;   /* why there is none, or NULL */
     uint64_t memory_bytes;      /* one rank's share, on the rank with the least */
     uint64_t control_bytes;     /* ahead of each workspace */
     bool has_private_workspace; /* for the backend's own all-reduces */

@@ -81,7 +81,7 @@ xrun_status xrun_stream_wait(xrun_context *context, xrun_stream stream_handle, x
 static xrun_status await(xrun_context *context, xrun_event handle, event **marker)
 {
     XR_TRY(find(context, handle, marker));
-    XR_TRY(xr_require_no_capture(context, "waiting for an event"));
+    XR_TRY(xr_require_free_to_wait(context, "waiting for an event"));
     XR_TRY(require_same_side(context, *marker));
     return (*marker)->recorded ? xr_await_event(context, (*marker)->native) : XRUN_OK;
 }

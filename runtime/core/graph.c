@@ -114,8 +114,7 @@ xrun_status xrun_graph_launch(xrun_context *context, xrun_graph handle, xrun_str
         return xr_closed("the graph, or its communicator,");
     if (graph->orphaned)
         return xr_closed("a tensor, workspace or GEMM that the graph uses");
-    XR_TRY(xr_require_no_capture(context, "launching a graph"));
-    XR_TRY(xr_require_no_group(context, "launching a graph"));
+    XR_TRY(xr_require_free_to_wait(context, "launching a graph"));
     xr_stream *stream = NULL;
     XR_TRY(xr_stream_find(context, stream_handle, &stream));
     for (size_t i = 0; i < graph->comms.count; i++)

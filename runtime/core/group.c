@@ -208,3 +208,9 @@ xrun_status xr_require_no_group(const xrun_context *context, const char *what)
         return xr_fail(XRUN_ERROR_ARGUMENT, "%s is not possible inside a group", what);
     return XRUN_OK;
 }
+
+xrun_status xr_require_free_to_wait(const xrun_context *context, const char *what)
+{
+    XR_TRY(xr_require_no_capture(context, what));
+    return xr_require_no_group(context, what);
+}

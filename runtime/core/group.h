@@ -19,6 +19,9 @@ typedef struct {
 
 xrun_status xr_require_no_group(const xrun_context *context, const char *what);
 
+/* For a call that is about to wait: the work of an open capture or group has not started. */
+xrun_status xr_require_free_to_wait(const xrun_context *context, const char *what);
+
 /* Drops every waiting call, leaves all levels, and frees the group's memory. */
 void xr_group_discard(xrun_context *context);
 

@@ -150,7 +150,7 @@ xrun_status xrun_tensor_read(xrun_context *context, const xrun_tensor *tensor, v
     XR_ENTER(context);
     xr_span span;
     XR_TRY(xr_span_resolve(context, tensor, "the tensor", &span));
-    XR_TRY(xr_require_no_capture(context, "reading a tensor"));
+    XR_TRY(xr_require_free_to_wait(context, "reading a tensor"));
     XR_TRY(xrun_sync(context));
     if (span.bytes == 0)
         return XRUN_OK;

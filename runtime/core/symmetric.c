@@ -57,6 +57,8 @@ static xrun_status take_step(xr_comm *comm, xr_symmetric *memory, xr_step step, 
     channel->phase = xr_step_name(step);
     if (scripted)
         XR_TRY(xr_vote(channel, inject(comm, step), goal));
+    if (step >= XR_STEP_MULTICAST && comm->layout.no_multicast != NULL)
+        return XRUN_OK; /* but a script can still rehearse a fault at each of these steps */
     xrun_status status = comm->context->backend->symmetric.step(comm, memory, step);
     if (channel->failure != XRUN_OK)
         return xr_verdict_raise(channel);
@@ -93,7 +95,8 @@ static xrun_status take_multicast_steps(xr_comm *comm, xr_symmetric *memory, boo
         comm->context->backend->symmetric.undo(comm, memory, XR_STEP_MULTICAST);
         return xr_error_restore(&cause);
     }
-    return XRUN_OK;
+    const char *obstacle = comm->layout.no_multicast;
+    return obstacle == NULL ? XRUN_OK : xr_fail(XRUN_ERROR_UNSUPPORTED, "%s", obstacle);
 }
 
 xrun_status xr_symmetric_add_multicast(xr_comm *comm, xr_symmetric *memory, bool scripted)

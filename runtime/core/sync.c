@@ -198,7 +198,7 @@ bool xr_drain(xrun_context *context, const xr_comm *closing)
 xrun_status xrun_sync(xrun_context *context)
 {
     XR_ENTER(context);
-    XR_TRY(xr_require_no_capture(context, "waiting for the streams"));
+    XR_TRY(xr_require_free_to_wait(context, "waiting for the streams"));
     XR_TRY(xr_await_all(context));
     xr_buffers_reap(context);
     return XRUN_OK;
@@ -209,6 +209,6 @@ xrun_status xrun_stream_sync(xrun_context *context, xrun_stream handle)
     XR_ENTER(context);
     xr_stream *stream = NULL;
     XR_TRY(xr_stream_find(context, handle, &stream));
-    XR_TRY(xr_require_no_capture(context, "waiting for a stream"));
+    XR_TRY(xr_require_free_to_wait(context, "waiting for a stream"));
     return xr_await_stream(context, stream->native);
 }

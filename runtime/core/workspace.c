@@ -232,8 +232,7 @@ xrun_status xrun_workspace_close(xrun_context *context, xrun_workspace handle)
     xr_workspace *workspace = xr_handle_find(&context->handles, handle, XR_KIND_WORKSPACE);
     if (workspace == NULL)
         return XRUN_OK;
-    XR_TRY(xr_require_no_capture(context, "closing a workspace"));
-    XR_TRY(xr_require_no_group(context, "closing a workspace"));
+    XR_TRY(xr_require_free_to_wait(context, "closing a workspace"));
     xr_graphs_orphan(context, workspace->buffer.handle);
     destroy(workspace, xr_drain(context, workspace->buffer.comm));
     return XRUN_OK;

@@ -38,8 +38,21 @@ typedef struct {
     char message[1024];
 } ballot;
 
+static bool blames_only_others(const xr_channel *channel)
+{
+    const xrun_error *error = xrun_last_error();
+    for (int i = 0; i < error->rank_count; i++) {
+        if (error->ranks[i] == channel->rank)
+            return false;
+    }
+    return error->rank_count > 0;
+}
+
 xrun_status xr_vote(xr_channel *channel, xrun_status mine, const char *what)
 {
+    /* A step may hold a vote of its own, whose culprits speak for themselves here. */
+    if (mine != XRUN_OK && blames_only_others(channel))
+        mine = XRUN_OK;
     ballot cast;
     cast.status = mine;
     xr_text reason = xr_text_over(cast.message, sizeof(cast.message));

@@ -39,7 +39,6 @@ typedef struct {
     xr_team team;
     bool maps_peers;
     bool shares_by_fabric;
-    const char *no_multicast;       /* the reason, or NULL */
     uint64_t warm[XR_WARM_BATCHES]; /* hashes of batches that NCCL has run before */
 } xr_cuda_comm;
 

@@ -27,8 +27,6 @@ static xrun_status explain(const xr_comm *comm, CUresult result, const char *cal
 static xrun_status create(const xr_comm *comm, const xr_symmetric *memory, xr_mapping *multicast)
 {
     const xr_cuda_comm *native = comm->native;
-    if (native->no_multicast != NULL)
-        return xr_fail(XRUN_ERROR_UNSUPPORTED, "%s", native->no_multicast);
     if (comm->channel.rank != 0)
         return XRUN_OK;
     CUmulticastObjectProp object = {

@@ -31,6 +31,8 @@ static const struct {
     REQUIRED(ncclCommGetAsyncError),
     REQUIRED(ncclCommDestroy),
     REQUIRED(ncclCommAbort),
+    REQUIRED(ncclRedOpCreatePreMulSum),
+    REQUIRED(ncclRedOpDestroy),
     REQUIRED(ncclGroupStart),
     REQUIRED(ncclGroupEnd),
     REQUIRED(ncclAllReduce),

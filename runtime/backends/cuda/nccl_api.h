@@ -6,12 +6,16 @@
 
 #include <limits.h>
 
-enum { XR_NCCL_SUCCESS = 0, XR_NCCL_IN_PROGRESS = 7, XR_NCCL_WINDOW_SYMMETRIC = 1 };
+enum {
+    XR_NCCL_SUCCESS = 0,
+    XR_NCCL_IN_PROGRESS = 7,
+    XR_NCCL_WINDOW_SYMMETRIC = 1,
+    XR_NCCL_SCALAR_ON_HOST = 1
+};
 
 /* The releases that first had each feature. */
 enum {
     XR_NCCL_OLDEST = 21800,
-    XR_NCCL_FP8 = 22400,
     XR_NCCL_WINDOWS = 22700,
     XR_NCCL_DEVICE_WINDOWS = 22800, /* from here on, a real window's handle is a device address */
     XR_NCCL_MULTI_RANK_GPU = 23003,
@@ -33,6 +37,8 @@ typedef struct {
     int (*ncclCommGetAsyncError)(void *comm, int *result);
     int (*ncclCommDestroy)(void *comm);
     int (*ncclCommAbort)(void *comm);
+    int (*ncclRedOpCreatePreMulSum)(int *op, void *scalar, int type, int residence, void *comm);
+    int (*ncclRedOpDestroy)(int op, void *comm);
     int (*ncclGroupStart)(void);
     int (*ncclGroupEnd)(void);
     int (*ncclAllReduce)(const void *send, void *recv, size_t count, int type, int op, void *comm,

@@ -1,5 +1,6 @@
 /* Hands collectives, sends and receives to NCCL. */
 #include "backends/cuda/cuda_backend.h"
+#include "base/dtype.h"
 #include "job/calls.h"
 #include "job/pairs.h"
 
@@ -41,6 +42,25 @@ static int enqueue_as_pairs(const xr_nccl_api *api, const xr_transfer *transfer,
     return result;
 }
 
+/*
+ * For an averaging all-reduce on a window, NCCL 2.30 picks a symmetric kernel that it does not contain. The
+ * same arithmetic, as a reduction of our own, takes its ordinary path.
+ */
+static int enqueue_scaled_sum(const xr_nccl_api *api, const xr_transfer *transfer, int type)
+{
+    double factor = 1.0 / transfer->comm->channel.size;
+    uint64_t scalar = 0;
+    (void)xrun_encode(transfer->dtype, &factor, &scalar, 1);
+    int op = 0;
+    int result = api->ncclRedOpCreatePreMulSum(&op, &scalar, type, XR_NCCL_SCALAR_ON_HOST, nccl_of(transfer));
+    if (result != XR_NCCL_SUCCESS)
+        return result;
+    result = api->ncclAllReduce(transfer->send.pointer, transfer->recv.pointer, transfer->count, type, op,
+                                nccl_of(transfer), transfer->stream);
+    api->ncclRedOpDestroy(op, nccl_of(transfer));
+    return result;
+}
+
 static int enqueue(const xr_nccl_api *api, const xr_transfer *transfer)
 {
     void *send = transfer->send.pointer;
@@ -52,9 +72,14 @@ static int enqueue(const xr_nccl_api *api, const xr_transfer *transfer)
         transfer->kind == XR_ALL_REDUCE || transfer->kind == XR_REDUCE_SCATTER || transfer->kind == XR_REDUCE;
     /* Moving fp8 needs no arithmetic, so it works as bytes with any release and on any GPU. */
     int type = nccl_types[!reduces && transfer->dtype >= XRUN_E4M3 ? XRUN_U8 : transfer->dtype];
-    int op = nccl_ops[transfer->reduction];
+    /* On one rank every reduction is a copy, and NCCL's one-rank average does not take fp8. */
+    xrun_reduction reduction = transfer->comm->channel.size == 1 ? XRUN_SUM : transfer->reduction;
+    int op = nccl_ops[reduction];
     switch (transfer->kind) {
     case XR_ALL_REDUCE:
+        if (reduction == XRUN_AVG && xr_dtype_is_float(transfer->dtype) &&
+            (transfer->send.window != NULL || transfer->recv.window != NULL))
+            return enqueue_scaled_sum(api, transfer, type);
         return api->ncclAllReduce(send, recv, count, type, op, comm, stream);
     case XR_ALL_GATHER:
         return api->ncclAllGather(send, recv, count, type, comm, stream);

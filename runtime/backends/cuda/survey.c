@@ -168,7 +168,6 @@ static void conclude(xr_comm *comm, const abilities *all)
     int size = comm->channel.size;
     native->maps_peers = all->reaches_peers;
     native->shares_by_fabric = all->has_fabric;
-    native->no_multicast = multicast_obstacle(comm, all);
     native->team.rank = comm->channel.rank;
     native->team.size = size;
     native->team.multiprocessors = all->multiprocessors;
@@ -176,6 +175,7 @@ static void conclude(xr_comm *comm, const abilities *all)
     comm->layout = (xr_memory_layout){
         .granularity = all->granularity,
         .multicast_granularity = all->multicast_granularity,
+        .no_multicast = multicast_obstacle(comm, all),
         .memory_bytes = all->memory_bytes,
         .control_bytes = has_team || size == 1 ? xr_kernels_control_bytes(size) : 0,
         .has_private_workspace = has_team,

@@ -14,7 +14,8 @@ static xrun_status open_comm(xr_comm *comm, void *borrowed)
     uint64_t ranks = (uint64_t)comm->channel.size;
     uint64_t memory_bytes =
         comm->context->backend->info.memory_bytes / (uint64_t)comm->channel.self->local_size;
-    comm->layout = (xr_memory_layout){xr_page_bytes(), xr_page_bytes(), .memory_bytes = memory_bytes};
+    comm->layout = (xr_memory_layout){xr_page_bytes(), xr_page_bytes(), "the host backend has no multicast",
+                                      .memory_bytes = memory_bytes};
     if (comm->spans_nodes)
         return XRUN_OK;
     xr_host_comm *host = calloc(1, sizeof(*host));

@@ -110,9 +110,6 @@ static xrun_status take_step(xr_comm *comm, xr_symmetric *memory, xr_step step)
         memory->peers = region->parts;
         memory->local = region->parts[comm->channel.rank];
         return XRUN_OK;
-    case XR_STEP_MULTICAST_MAP:
-        /* The refusal comes last, so that a script can rehearse a fault at every step before it. */
-        return xr_fail(XRUN_ERROR_UNSUPPORTED, "the host backend has no multicast");
     default:
         return XRUN_OK;
     }
