@@ -3,7 +3,7 @@ local xr = require "xrun"
 
 local it = t.scoped(it)
 local world = xr.world()
-local pool = world:pool()
+local pool
 local victim = math.min(2, world.size - 1)
 
 -- Collective: with `point` failing on the victim, all ranks get one error, and nothing changes.
@@ -24,7 +24,7 @@ end
 
 describe("a collective allocation that fails on one rank", function()
   before_each(function()
-    t.clear_pool(world)
+    pool = t.clear_pool(world)
   end)
 
   for _, point in ipairs { "alloc", "map", "register" } do

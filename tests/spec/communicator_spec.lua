@@ -149,7 +149,7 @@ describe("closing a communicator", function()
       t.raises("closed", "closed", use[1][use[2]], use[1], unpack(use, 3))
     end
     for _, closed in ipairs { window, view, workspace, gemm, comm } do
-      assert.matches("(closed)", tostring(closed), 1, true)
+      assert.is_true(t.is_closed(closed), tostring(closed))
       closed:close()
     end
     graph:close()

@@ -12,12 +12,17 @@ local SHAPES = { { 1, 8, 32 }, { 5, 200, 96 }, { 16, 256, 512 }, { 33, 72, 288 }
 
 local workspace
 
-setup(function()
-  workspace = world:workspace { size = "2M" }
+-- The runner resets the world after a spec has failed it, which closes the workspace.
+before_each(function()
+  if not workspace or t.is_closed(workspace) then
+    workspace = world:workspace { size = "2M" }
+  end
 end)
 
 teardown(function()
-  workspace:close()
+  if workspace then
+    workspace:close()
+  end
   t.clear_pool(world)
 end)
 

@@ -4,7 +4,7 @@ local xr = require "xrun"
 
 local it = t.scoped(it)
 local world = xr.world()
-local pool = world:pool()
+local pool
 local MiB = 2 ^ 20
 
 local function window(bytes)
@@ -14,7 +14,7 @@ end
 -- Sizes in these specs are whole multiples of any backend's page, so no rounding blurs them.
 describe("the pool", function()
   before_each(function()
-    t.clear_pool(world)
+    pool = t.clear_pool(world)
   end)
   teardown(function()
     t.clear_pool(world)

@@ -3,9 +3,7 @@ local xr = require "xrun"
 
 local world = xr.world()
 
-local function is_closed(item)
-  return tostring(item):find "%(closed%)" ~= nil
-end
+local is_closed = t.is_closed
 
 describe("xr.scope", function()
   it("closes what its function opened, and nothing else", function()

@@ -59,6 +59,10 @@ function helpers.raises(kind, text, fn, ...)
   return failure
 end
 
+function helpers.is_closed(item)
+  return tostring(item):find "%(closed%)" ~= nil
+end
+
 -- Collective: asserts that all ranks hold the same value.
 function helpers.agree(comm, value, label)
   local values = comm:share(value)
