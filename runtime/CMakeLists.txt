@@ -14,6 +14,7 @@ else()
 endif()
 
 add_library(xrun SHARED)
+add_library(xrun::xrun ALIAS xrun)
 target_link_libraries(xrun PRIVATE xrun_objects)
 target_include_directories(xrun INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -1,0 +1,15 @@
+# Builds inside xrun's tree, or alone against an installation: cmake -B build -DCMAKE_PREFIX_PATH=PREFIX
+if(NOT TARGET xrun::xrun)
+  cmake_minimum_required(VERSION 3.22)
+  project(embed_lua C)
+  find_package(xrun REQUIRED)
+  find_package(PkgConfig REQUIRED)
+elseif(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+
+pkg_check_modules(EMBEDDED_LUAJIT REQUIRED IMPORTED_TARGET luajit)
+add_executable(embed_lua main.c)
+target_compile_options(embed_lua PRIVATE ${XRUN_WARNINGS})
+target_link_libraries(embed_lua PRIVATE xrun::xrun PkgConfig::EMBEDDED_LUAJIT)
+set_target_properties(embed_lua PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
