@@ -1,11 +1,10 @@
 #include "net/probe.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 /* Starting CUDA takes many seconds on a large node whose GPUs have gone to sleep. */
-static const double seconds_for_cuda = 60;
+static const double steps_for_cuda = 6;
 
 /* Lets a wait inside the child time out first, since it can say more than the watchdog. */
 static const double watchdog_grace = 0.5;
@@ -56,7 +55,7 @@ static xrun_net_verdict move_data(const probe *self)
 static void enter_cuda(const probe *self)
 {
     self->report->inside_cuda = true;
-    xr_child_step(self->child, fmax(self->seconds, seconds_for_cuda), "calling CUDA");
+    xr_child_step(self->child, self->seconds * steps_for_cuda, "calling CUDA");
 }
 
 static bool needs_sample(const xrun_net *net)

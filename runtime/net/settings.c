@@ -14,6 +14,7 @@ typedef struct {
     int number;
     char text[4096]; /* without its ending */
     bool had_return;
+    bool had_more; /* after the carriage return, which NCCL does not take for the end of a line */
 } conf_line;
 
 /* Returns true to stop. */
@@ -29,6 +30,7 @@ static bool visit_file(const char *path, line_visitor visit, void *user)
     while (!stop && line.number++ < LINES_MAX && fgets(line.text, sizeof(line.text), file) != NULL) {
         char *ending = line.text + strcspn(line.text, "\r\n");
         line.had_return = *ending == '\r';
+        line.had_more = ending[strspn(ending, "\r\n")] != '\0';
         *ending = '\0';
         stop = visit(&line, user);
     }
@@ -97,6 +99,8 @@ static const char *fault_of(const conf_line *line, int nccl_version)
     const char *equals = strchr(text, '=');
     if (strncmp(text, "\xff\xfe", 2) == 0 || strncmp(text, "\xfe\xff", 2) == 0)
         return "NCCL cannot read UTF-16; save the file as plain UTF-8";
+    if (line->had_more)
+        return "NCCL does not end lines at a lone carriage return; save the file with LF";
     if (name == NULL || equals == NULL || equals < name || memchr(text, '#', (size_t)(name - text)) != NULL)
         return NULL;
     if (strncmp(text, "\xef\xbb\xbf", 3) == 0)

@@ -1,17 +1,8 @@
 -- The options that `xrun net` and `xrun doctor` share.
 local host = require "xrun.cli.host"
+local to_seconds = require("xrun.cli.options").to_seconds
 
 local diagnostic_options = {}
-
----@param text string
----@return number?, string?
-local function to_seconds(text)
-  local seconds = tonumber(text)
-  if not (seconds and seconds >= 0 and seconds <= 1e9) then
-    return nil, ("--timeout takes a number of seconds, or 0 for no limit, not '%s'"):format(text)
-  end
-  return seconds
-end
 
 ---Parses with --json, --require, --nccl and --timeout added. The last two may also precede the command.
 ---@param parser table
