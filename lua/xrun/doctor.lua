@@ -15,7 +15,6 @@ local node_checks = require "xrun.doctor.node_checks"
 
 ---@class xrun.Facts everything that was measured
 ---@field gpu xrun.GpuFacts
----@field pci_gpus integer NVIDIA GPUs on the PCI bus, whether or not CUDA sees them
 ---@field nccl xrun.NcclFile[]
 ---@field net xrun.NetReport
 ---@field job xrun.JobFacts
@@ -54,12 +53,6 @@ function Diagnosis:__tostring()
   return require "xrun.doctor.screen"(self.checks, {})
 end
 
----@return integer
-local function count_pci_gpus()
-  local found, topology = pcall(require "xrun.topology", { cuda = false })
-  return found and topology.machine_gpu_count or 0
-end
-
 ---CUDA starts only in children, so that a driver that hangs or crashes is a finding like any other.
 ---@param options xrun.DoctorOptions
 ---@return xrun.Facts
@@ -70,9 +63,8 @@ local function gather(options)
   local nccl_path = options.nccl or nccl.given_path()
   local facts = {
     nccl = nccl.files(nccl_path),
-    net = require "xrun.net.probe" { nccl = nccl_path, timeout = options.timeout },
+    net = require "xrun.net.probe" { nccl = nccl_path, timeout = timeout },
     gpu = child.collect("xrun.doctor.gpu_facts", { ranks = 1, backend = "host", timeout = timeout }),
-    pci_gpus = count_pci_gpus(),
     limits = limits.read(),
   }
   facts.gpu.gpus = facts.gpu.gpus or {}

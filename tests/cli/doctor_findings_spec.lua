@@ -26,17 +26,16 @@ local function healthy_node()
       fabric = { works = true },
       multicast = { works = true },
     },
-    pci_gpus = 2,
     nccl = { { path = "/lib/libnccl.so.2", version = "2.30.7", code = 23007 } },
     net = net,
     job = {
       ranks = 2,
       backend = "cuda",
-      info = { ranks_per_device = 1 },
+      info = { ranks_per_device = 1, compute_capability = 100 },
       bindings = { binding, binding },
       window = { registered = true },
       workspace = { mode = "multicast" },
-      kernels = { { mode = "multicast", passed = 90, wrong = {}, refused = {}, paths = { "multicast" } } },
+      kernels = { { mode = "multicast", passed = 90, wrong = {}, refused = {}, paths = {} } },
     },
     limits = { shm_bytes = 2 ^ 36, shm_free_bytes = 2 ^ 36, mps_program = true },
   }
@@ -75,18 +74,20 @@ describe("the doctor", function()
   end)
 
   for _, case in ipairs {
-    { { ["gpu.multicast"] = failed_trial "ILLEGAL_STATE" }, { multicast = "fail" }, "Fabric Manager" },
-    { { ["gpu.multicast"] = failed_trial "OUT_OF_MEMORY" }, { multicast = "fail" }, "slots" },
-    { { ["gpu.fabric"] = failed_trial "NOT_PERMITTED" }, { fabric = "warn" }, "nvidia-imex" },
+    { { ["gpu.multicast"] = failed_trial "(not ready, 802)" }, { multicast = "fail" }, "Fabric Manager" },
+    { { ["gpu.multicast"] = failed_trial "(no memory, 2)" }, { multicast = "fail" }, "slots" },
+    { { ["gpu.fabric"] = failed_trial "(not permitted, 800)" }, { fabric = "warn" }, "nvidia-imex" },
     { { ["gpu.gpus.2.multicast"] = false }, { multicast = "absent" }, "GPU 1" },
     { { ["job.workspace"] = { mode = "peer", why = "a vote" } }, { multicast = "warn" }, "a vote" },
     { { ["job.kernels.1.wrong"] = { "GEMM x" } }, { kernels = "fail", multicast = "fail" }, "GEMM x" },
     { { ["job.kernels.1.refused"] = { "no oneshot" } }, { kernels = "warn" }, "no oneshot" },
+    { { ["job.kernels.1.paths"] = { ["mma chunked"] = "nvfp4 x nvfp4" } }, { kernels = "warn" }, "FP4" },
     { { ["gpu.driver.cuda_version"] = 12040 }, { cuda = "fail" }, "with CUDA 12.4" },
     { { ["gpu.gpus.2.compute_capability"] = 70 }, { gpus = "fail" }, "GPU 1 is older" },
     { { ["gpu.gpus.1.fd_handles"] = false }, { gpus = "fail" }, "GPU 0 cannot share" },
     { { ["gpu.gpus.2.peers.1"] = false }, { peer_access = "warn" }, "GPU 1 cannot address GPU 0" },
     { { ["nccl.1"] = { path = "libnccl.so.2", why = "no file" } }, { nccl = "fail" }, "XRUN_NCCL" },
+    { { ["nccl.1.code"] = 21701 }, { nccl = "fail" }, "needs 2.18" },
     { { ["job.window"] = { why = "a null window" } }, { windows = "warn" }, "a null window" },
     { { ["job.info.ranks_per_device"] = 2 }, { mps = "warn" }, "did not start" },
     { { ["job.bindings.2"] = { numa = 1, why = "none allowed" } }, { binding = "warn" }, "rank 1" },
@@ -105,10 +106,10 @@ describe("the doctor", function()
 
   it("tells a broken or hidden driver from none", function()
     local function driver(facts)
-      facts.gpus = {}
+      facts.gpus, facts.pci_gpus = {}, 2
       return troubles({ gpu = facts }).driver
     end
-    assert.equal("fail", driver { failure = { kind = "backend", why = "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH" } })
+    assert.equal("fail", driver { failure = { kind = "backend", why = "(mismatch, 803)" } })
     assert.equal("fail", driver { unfinished = { step = "starting CUDA", why = "it did not end" } })
     assert.equal("warn", driver { failure = { kind = "unsupported", why = "no NVIDIA driver" } })
   end)

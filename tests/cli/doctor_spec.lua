@@ -1,15 +1,7 @@
 local network = require "tests.cli.support.network"
 local shell = require "tests.cli.support.shell"
 
-local function examine(args, env)
-  local report, result = network.json("doctor", args, env)
-  local by_name = {}
-  for _, found in ipairs(report.checks) do
-    by_name[found.name] = found
-    assert.equal(found.status ~= "ok", found.cause ~= nil and found.remedy ~= nil, found.name)
-  end
-  return by_name, result, report
-end
+local examine = network.findings
 
 describe("xrun doctor", function()
   it("passes a machine with no GPU, after real trials on the host backend", function()

@@ -30,11 +30,4 @@ function finding.no_gpu()
   return finding.absent("no GPU", "CUDA sees no GPU", "see the line for the driver")
 end
 
----@param count integer
----@param noun string
----@return string
-function finding.count(count, noun)
-  return ("%d %s%s"):format(count, noun, count == 1 and "" or "s")
-end
-
 return finding

@@ -6,13 +6,12 @@ local checks = {}
 
 local OLDEST_CAPABILITY = 80
 
--- By the name of the driver's error, or words from it. The first that matches counts.
+-- By the number of the driver's error, or words from it. The first that matches counts.
 local REMEDIES = {
-  { "SYSTEM_DRIVER_MISMATCH", "reboot, or reload the kernel modules, so that they match libcuda" },
-  { "SYSTEM_NOT_READY", "start Fabric Manager (systemctl start nvidia-fabricmanager) and let it come up" },
-  { "ILLEGAL_STATE", "restart Fabric Manager, of the driver's own version, and reset the GPUs" },
-  { "NOT_PERMITTED", "run nvidia-imex, and give the job a channel in /dev/nvidia-caps-imex-channels" },
-  { "OUT_OF_MEMORY", "end other jobs: they hold the GPU's memory or the switch's multicast slots" },
+  { ", 803)", "reboot, or reload the kernel modules, so that they match libcuda" },
+  { ", 802)", "start Fabric Manager (systemctl start nvidia-fabricmanager) and let it come up" },
+  { ", 401)", "restart Fabric Manager, of the driver's own version, and reset the GPUs" },
+  { ", 2)", "end other jobs: they hold the GPU's memory or the switch's multicast slots" },
   { "too old", "update the NVIDIA driver" },
   { "without CUDA", "to use GPUs, build xrun where the CUDA toolkit is installed" },
   { "sees no GPU", "check CUDA_VISIBLE_DEVICES, and that the container or job was given GPUs" },
@@ -60,8 +59,8 @@ function checks.driver(facts)
     return finding.ok("NVIDIA " .. (facts.gpu.driver.version or "driver"))
   elseif failure.kind ~= "unsupported" then
     return finding.fail("it is installed, but does not work", failure.why, remedy_for(failure.why))
-  elseif facts.pci_gpus > 0 then
-    local summary = ("unusable, though the PCI bus has %s"):format(finding.count(facts.pci_gpus, "GPU"))
+  elseif facts.gpu.pci_gpus > 0 then
+    local summary = "no GPU in reach, though the PCI bus has " .. facts.gpu.pci_gpus
     return finding.warn(summary, failure.why, remedy_for(failure.why))
   end
   return finding.absent("no GPU: scripts run on the host backend", failure.why, remedy_for(failure.why))
@@ -198,7 +197,7 @@ function checks.fabric(facts)
   elseif not trial then
     return unfinished_trial()
   elseif not trial.works then
-    local remedy = "for NVLink between nodes, " .. remedy_for "NOT_PERMITTED"
+    local remedy = "for NVLink between nodes, run nvidia-imex and give the job an IMEX channel"
     return finding.warn("advertised, but does not work; file descriptors serve", trial.why, remedy)
   end
   return finding.ok "advertised, and works"

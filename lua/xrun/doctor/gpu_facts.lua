@@ -25,6 +25,7 @@ local struct = require "xrun.struct"
 
 ---@class xrun.GpuFacts: xrun.ChildFacts
 ---@field failure { kind: string, why: string }? why CUDA does not start
+---@field pci_gpus integer? in that case, the NVIDIA GPUs on the PCI bus
 ---@field driver { version: string?, cuda_version: integer, built_version: integer }?
 ---@field gpus xrun.GpuInfo[]
 ---@field fabric xrun.Trial? if every GPU advertises fabric handles
@@ -124,6 +125,8 @@ return function()
   else
     local failure = errors.last()
     report("failure", { kind = failure.kind, why = failure.message })
+    local found, topology = pcall(require "xrun.topology", { cuda = false })
+    report("pci_gpus", found and topology.machine_gpu_count or 0)
   end
   report("step", "done")
 end

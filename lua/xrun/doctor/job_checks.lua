@@ -4,12 +4,13 @@ local finding = require "xrun.doctor.finding"
 local checks = {}
 
 local SHOWN_CASES = 3
+local FIRST_WITH_FP4_CORES = 100
 
 ---@param job xrun.JobFacts
 ---@return string
 local function setting(job)
   local sharing = job.info and job.info.ranks_per_device > 1 and " sharing a GPU" or ""
-  return ("%s%s, %s backend"):format(finding.count(job.ranks, "rank"), sharing, job.backend)
+  return ("%d rank%s%s, %s backend"):format(job.ranks, job.ranks == 1 and "" or "s", sharing, job.backend)
 end
 
 ---@param job xrun.JobFacts one that did not finish
@@ -47,6 +48,26 @@ local function some_of(cases)
   return table.concat(cases, "; ", 1, math.min(#cases, SHOWN_CASES)) .. rest
 end
 
+---@param set table<string, any>
+---@return string[]
+local function sorted_keys(set)
+  local keys = {}
+  for key in pairs(set) do
+    keys[#keys + 1] = key
+  end
+  table.sort(keys)
+  return keys
+end
+
+---The chunked GEMM quietly takes the mma kernel where cuBLASLt fails it. NVFP4 cases run first, so they show.
+---@param facts xrun.Facts
+---@param paths table<string, string>
+---@return boolean
+local function fp4_cores_idle(facts, paths)
+  local has_them = facts.job.info.compute_capability >= FIRST_WITH_FP4_CORES
+  return has_them and (paths["mma chunked"] or ""):find "nvfp4 x nvfp4" ~= nil
+end
+
 ---@param facts xrun.Facts
 ---@return xrun.Finding
 function checks.kernels(facts)
@@ -61,16 +82,21 @@ function checks.kernels(facts)
       wrong[#wrong + 1] = ("%s in %s mode"):format(case, result.mode)
     end
     refused[#refused + 1] = result.refused[1]
-    paths[#paths + 1] = table.concat(result.paths, ", ")
+    for path, case in pairs(result.paths) do
+      paths[path] = paths[path] or case
+    end
   end
   if wrong[1] then
     local remedy = "do not use these paths here, and send `xrun doctor --json` with a bug report"
     local summary = ("%d of %d self-checks give wrong numbers"):format(#wrong, #wrong + passed)
     return finding.fail(summary, some_of(wrong), remedy)
   end
-  local summary = ("%d self-checks pass (%s)"):format(passed, table.concat(paths, "; "))
+  local summary = ("%d self-checks pass (%s)"):format(passed, table.concat(sorted_keys(paths), ", "))
   if refused[1] then
     return finding.warn(summary .. "; others cannot run", refused[1], "leave `algo` and `config` unset")
+  elseif fp4_cores_idle(facts, paths) then
+    local cause = "cuBLASLt's FP4 matmul is missing, or failed its self-check"
+    return finding.warn(summary .. "; FP4 tensor cores go unused", cause, "install cuBLAS 12.8 or newer")
   end
   return finding.ok(summary)
 end

@@ -5,6 +5,7 @@ local size = require "xrun.size"
 
 local checks = {}
 
+local OLDEST_NCCL = 21800
 local NCCL_WITH_WINDOWS = 22703
 local USUAL_MEMLOCK_BYTES = 8 * 2 ^ 20 -- Linux's own default
 local ENOUGH_SHM_BYTES = 2 ^ 30
@@ -23,6 +24,8 @@ local function judge_nccl(facts)
   if not chosen.version then
     local needed = #facts.gpu.gpus > 0 and finding.fail or chosen.path == "libnccl.so.2" and finding.absent
     return (needed or finding.warn)("none loads", chosen.why, INSTALL_NCCL)
+  elseif chosen.code < OLDEST_NCCL and #facts.gpu.gpus > 0 then
+    return finding.fail(describe(chosen), "it is unsupported: xrun needs 2.18 or newer", INSTALL_NCCL)
   elseif chosen.code < NCCL_WITH_WINDOWS then
     return finding.warn(describe(chosen), "windows are unsupported before 2.27", INSTALL_NCCL)
   end

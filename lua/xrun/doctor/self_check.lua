@@ -7,7 +7,7 @@ local xr = require "xrun"
 ---@field passed integer
 ---@field wrong string[] the cases that gave wrong numbers on some rank
 ---@field refused string[] the cases that this node cannot run, with the reason
----@field paths string[] how the others ran
+---@field paths table<string, string> how the others ran, each with the first case that did
 
 ---@class xrun.SelfCheckCase
 ---@field name string
@@ -184,10 +184,8 @@ local function run_case(world, case, result)
     table.insert(result.refused, ("%s: %s"):format(case.name, cause.message))
     return
   end
-  local path = xr.last_path()
-  if not (" " .. table.concat(result.paths, " ") .. " "):find(" " .. path .. " ", 1, true) then
-    table.insert(result.paths, path)
-  end
+  local path = xr.last_path() or "unknown"
+  result.paths[path] = result.paths[path] or case.name
   for rank, right in ipairs(world:share(is_right(case))) do
     if not right then
       table.insert(result.wrong, ("%s (rank %d)"):format(case.name, rank - 1))

@@ -34,6 +34,17 @@ function network.json(command, args, env)
   return assert(json.decode(result.stdout), result.stderr), result
 end
 
+-- The doctor's checks by name. Each that is not ok must have a cause and a remedy.
+function network.findings(args, env)
+  local report, result = network.json("doctor", args, env)
+  local by_name = {}
+  for _, found in ipairs(report.checks) do
+    by_name[found.name] = found
+    assert((found.status ~= "ok") == (found.cause ~= nil and found.remedy ~= nil), found.name)
+  end
+  return by_name, result, report
+end
+
 function network.column(list, key)
   local values = {}
   for i, item in ipairs(list) do
