@@ -48,17 +48,16 @@ local pointer_out = struct.out "void *"
 ---@param parent xrun.Object?
 ---@return xrun.Tensor
 function tensor.over(buffer, offset, dtype, extents, count, parent)
+  -- A table of constants is cloned whole. Adding its keys one by one would double the cost of a pool hit.
+  ---@type any
   local described = {
-    dtype = dtype.name,
-    shape = extents,
-    count = count,
-    bytes = count * dtype.size,
-    id = nil, -- leaves room for a window's fields: growing the table would double the cost of a pool hit
-    _desc = Descriptor(DESCRIPTOR_SIZE, buffer, offset, count, dtype.code),
-    _parent = parent,
-    _owns = false,
-    _closed = false,
+    dtype = 0, shape = 0, count = 0, bytes = 0, id = 0, registered = 0,
+    _desc = 0, _parent = 0, _pool = 0, _owns = false, _closed = false,
   }
+  described.dtype, described.shape = dtype.name, extents
+  described.count, described.bytes = count, count * dtype.size
+  described._desc, described._parent = Descriptor(DESCRIPTOR_SIZE, buffer, offset, count, dtype.code), parent
+  described.id, described.registered, described._pool = nil, nil, nil
   setmetatable(described, Tensor)
   return described
 end
