@@ -40,11 +40,10 @@ local function gpu_name(options)
   return gpus[index + 1].bus_id
 end
 
----@param options xrun.BindOptions?
+---@param options xrun.BindOptions
+---@param topology ffi.cdata*?
 ---@return xrun.Binding
-return function(options)
-  options = check.options(options, OPTIONS, "xr.bind")
-  local topology = handle.of(options.topology)
+local function bind(options, topology)
   local thread_only = check.boolean(options.thread, "thread")
   local scope = thread_only and native.XRUN_BIND_THREAD or native.XRUN_BIND_PROCESS
   local binding = struct.new "xrun_binding"
@@ -65,4 +64,20 @@ return function(options)
     cpus = ffi.string(binding.cpus),
     cpu_count = binding.cpu_count,
   }
+end
+
+---@param options xrun.BindOptions?
+---@return xrun.Binding
+return function(options)
+  options = check.options(options, OPTIONS, "xr.bind")
+  if options.topology == nil then
+    return bind(options, nil)
+  end
+  local settings = handle.settings_of[options.topology]
+  if not settings then
+    check.refuse(options.topology, "topology", "a result of xr.topology")
+  end
+  return handle.with(settings, function(topology)
+    return bind(options, topology)
+  end)
 end

@@ -3,16 +3,11 @@ local check = require "xrun.check"
 local context = require "xrun.context"
 local handle = require "xrun.topology.handle"
 local native = require "xrun.native"
-local runtime = require "xrun.runtime"
 local struct = require "xrun.struct"
 local tensor = require "xrun.tensor"
 
 local OPTIONS = check.keys { "node" }
 local NAMED_NODES = { nearest = native.XRUN_NUMA_NEAREST, gpu = native.XRUN_NUMA_GPU_MEMORY }
-
----Discovery takes far longer than an allocation, so it is done once.
----@type ffi.cdata*?
-local machine
 
 ---@class xrun.PinnedTensor: xrun.Tensor
 ---@field numa integer? the node that the kernel reports for its memory
@@ -32,10 +27,9 @@ end
 ---@return xrun.PinnedTensor
 return function(dtype, shape, options)
   local numa = choose(check.options(options, OPTIONS, "xr.pinned").node)
-  machine = machine or handle.load { cuda_gpus = runtime.info().bus_id, no_nvlink = true }
   local placed = struct.out "int"
   local pinned = tensor.allocate(dtype, shape, function(bytes, out)
-    return native.xrun_buffer_create_pinned(context.get(), machine, bytes, numa, out, placed)
+    return native.xrun_buffer_create_pinned(context.get(), nil, bytes, numa, out, placed)
   end) --[[@as xrun.PinnedTensor]]
   pinned.numa = handle.known(placed[0])
   return pinned

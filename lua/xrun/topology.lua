@@ -200,8 +200,7 @@ return function(options)
   if not options.from and not settings.no_nvlink then
     settings.cuda_gpus = cuda_gpus()
   end
-  local pointer = handle.load(settings)
-  local topology = read(pointer)
-  handle.attach(topology, pointer)
+  local topology = handle.with(settings, read)
+  handle.settings_of[topology] = settings
   return topology
 end

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <numaif.h>
 #include <stdio.h>
+#include <strings.h>
 
 #define SAY(field, ...) snprintf(field, sizeof(field), __VA_ARGS__)
 
@@ -152,7 +153,7 @@ xrun_status xrun_bind_to_gpu(const xrun_topology *topology, const char *bus_id, 
     }
     xrun_topology *own = NULL;
     if (topology == NULL)
-        XR_TRY(xr_topology_load_for_gpu(bus_id, &own));
+        XR_TRY(xr_topology_load_locality(strncasecmp(bus_id, "GPU-", 4) == 0 ? "" : bus_id, &own));
     xrun_status status = bind_to_gpu(topology != NULL ? topology : own, bus_id, scope, binding);
     xrun_topology_destroy(own);
     return status;
@@ -163,7 +164,7 @@ xrun_status xrun_bind_to_numa(const xrun_topology *topology, int numa, xrun_bind
 {
     xrun_topology *own = NULL;
     if (topology == NULL)
-        XR_TRY(xr_topology_load_for_gpu("", &own));
+        XR_TRY(xr_topology_load_locality("", &own));
     xrun_status status = bind_to_numa(topology != NULL ? topology : own, numa, scope, binding);
     xrun_topology_destroy(own);
     return status;

@@ -19,6 +19,15 @@ static xrun_status create(xrun_topology **topology)
     return *topology != NULL ? XRUN_OK : xr_fail(XRUN_ERROR_MEMORY, "out of memory for a topology");
 }
 
+static xrun_status keep_if_loaded(xrun_status status, xrun_topology **topology)
+{
+    if (status != XRUN_OK) {
+        xrun_topology_destroy(*topology);
+        *topology = NULL;
+    }
+    return status;
+}
+
 static xrun_status read_xml(xrun_topology *topology, const xr_xml *root)
 {
     if (xr_xml_is(root, "topology")) {
@@ -142,16 +151,25 @@ xrun_status xrun_topology_load(const xrun_topology_config *config, xrun_topology
     xrun_topology_config settings;
     XR_TRY(XR_STRUCT_READ(xrun_topology_config, &settings, config));
     XR_TRY(create(topology));
-    xrun_status status = load(*topology, &settings);
-    if (status != XRUN_OK) {
-        xrun_topology_destroy(*topology);
-        *topology = NULL;
-    }
-    return status;
+    return keep_if_loaded(load(*topology, &settings), topology);
 }
 
-xrun_status xr_topology_load_for_gpu(const char *bus_id, xrun_topology **topology)
+static xrun_status load_locality(xrun_topology *topology, const char *bus_id)
 {
-    xrun_topology_config config = {.struct_size = sizeof config, .cuda_gpus = bus_id, .no_nvlink = true};
-    return xrun_topology_load(&config, topology);
+    topology->cpuset = xr_cpus_all();
+    XR_TRY(xr_add_gpus(topology, bus_id));
+    XR_TRY(xr_read_kernel_details(topology, ""));
+    if (topology->node_count == 0) { /* as hwloc has it, for a kernel without NUMA */
+        xr_numa_node *node;
+        XR_TRY(xr_topology_add_node(topology, 0, &node));
+        node->cpus = xr_cpus_count(&topology->cpus) > 0 ? topology->cpus : xr_cpus_all();
+    }
+    xr_topology_settle(topology);
+    return fill_gaps(topology, &(xrun_topology_config){0});
+}
+
+xrun_status xr_topology_load_locality(const char *bus_id, xrun_topology **topology)
+{
+    XR_TRY(create(topology));
+    return keep_if_loaded(load_locality(*topology, bus_id), topology);
 }

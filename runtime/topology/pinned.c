@@ -113,7 +113,7 @@ xrun_status xrun_buffer_create_pinned(xrun_context *context, const xrun_topology
     XR_TRY(xrun_context_info(context, &info));
     xrun_topology *own = NULL;
     if (topology == NULL)
-        XR_TRY(xr_topology_load_for_gpu(info.bus_id, &own));
+        XR_TRY(xr_topology_load_locality(info.bus_id, &own));
     placement place;
     xrun_status status = choose_node(topology != NULL ? topology : own, info.bus_id, bytes, numa, &place);
     xrun_topology_destroy(own);

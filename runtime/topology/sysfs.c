@@ -233,6 +233,7 @@ static xrun_status read_locality(const char *root, xr_device *device)
 
 xrun_status xr_read_kernel_details(xrun_topology *topology, const char *root)
 {
+    XR_TRY(read_cpus(root, "sys/devices/system/cpu/online", NULL, &topology->cpus));
     XR_TRY(visit(topology, root, "sys/devices/system/node/node[0-9]*", read_node));
     XR_TRY(visit(topology, root, "sys/devices/system/node/node[0-9]*", read_distances));
     XR_TRY(visit(topology, root, "proc/driver/nvidia/gpus/*", read_driver_gpu));
@@ -280,7 +281,6 @@ xrun_status xr_read_sysfs_copy(xrun_topology *topology, const char *folder)
     if (realpath(found.text, root.text) == NULL)
         return xr_fail(XRUN_ERROR_FILE, "%s", strerror(errno));
     read_architecture(root.text, topology->architecture);
-    XR_TRY(read_cpus(root.text, "sys/devices/system/cpu/online", NULL, &topology->cpus));
     XR_TRY(visit(topology, root.text, "sys/bus/pci/devices/*", read_pci_device));
     XR_TRY(xr_read_kernel_details(topology, root.text));
     if (topology->node_count == 0 && topology->devices.count == 0 && xr_cpus_count(&topology->cpus) == 0)

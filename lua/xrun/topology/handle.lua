@@ -1,39 +1,32 @@
--- The xrun_topology behind xr.topology, xr.bind and xr.pinned.
+-- The C side of xr.topology, xr.bind and xr.pinned.
 local ffi = require "ffi"
-local check = require "xrun.check"
 local errors = require "xrun.errors"
 local native = require "xrun.native"
 local struct = require "xrun.struct"
 
 local handle = {}
 
----@type table<xrun.Topology, ffi.cdata*>
-local handles = setmetatable({}, { __mode = "k" })
+---The settings that each result of xr.topology was loaded with.
+---@type table<xrun.Topology, table>
+handle.settings_of = setmetatable({}, { __mode = "k" })
 
----@param settings table<string, string|boolean> fields of xrun_topology_config
----@return ffi.cdata* topology freed when it is collected
-function handle.load(settings)
+---Loads a topology for as long as `use` runs, so that no C memory waits on the garbage collector.
+---@generic T
+---@param settings table<string, any> fields of xrun_topology_config
+---@param use fun(pointer: ffi.cdata*): T
+---@return T
+function handle.with(settings, use)
   local config, out = struct.new "xrun_topology_config", struct.out "xrun_topology *"
   for name, value in pairs(settings) do
     config[name] = value
   end
   errors.check(native.xrun_topology_load(config, out))
-  return ffi.gc(out[0], native.xrun_topology_destroy)
-end
-
----@param topology xrun.Topology
----@param pointer ffi.cdata*
-function handle.attach(topology, pointer)
-  handles[topology] = pointer
-end
-
----@param value any an option that may be nil
----@return ffi.cdata*? topology
-function handle.of(value)
-  if value ~= nil and not handles[value] then
-    check.refuse(value, "topology", "a result of xr.topology")
+  local succeeded, result = pcall(use, out[0])
+  native.xrun_topology_destroy(out[0])
+  if not succeeded then
+    error(result, 0)
   end
-  return handles[value]
+  return result
 end
 
 ---@param numa integer

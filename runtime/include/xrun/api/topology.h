@@ -136,7 +136,7 @@ enum {
 
 /*
  * Zeroed host memory on a NUMA node, page-locked on the cuda backend. `placed`, which may be NULL, receives
- * the node that the kernel reports for it. A NULL `topology` is this machine, discovered again if need be.
+ * the node that the kernel reports for it. A NULL `topology` is this machine.
  */
 xrun_status xrun_buffer_create_pinned(xrun_context *context, const xrun_topology *topology, uint64_t bytes,
                                       int numa, xrun_buffer *buffer, int *placed);
