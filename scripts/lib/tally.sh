@@ -55,9 +55,10 @@ cmocka_suite() {
     shift 2
     rm -f "$folder/Testing/Temporary/LastTest.log"
     capture "$name" ctest --test-dir "$folder" --output-on-failure --no-tests=error "$@" || status=$?
-    read -r ok not_run < <(awk '/^\[ +OK \]/ { ok++ } /^\[ +SKIPPED \] [0-9]+ test/ { skipped += $4 }
+    read -r ok not_run < <(awk '/^\[ +OK \]|^ok: / { ok++ } /^\[ +SKIPPED \] [0-9]+ test/ { skipped += $4 }
         END { print ok + 0, skipped + 0 }' "$folder/Testing/Temporary/LastTest.log")
-    record "$name" "$status" "${ok:-0}" "$(grep -cE '\*\*\*(Failed|Exception|Timeout)' "$log")" "${not_run:-0}"
+    not_run=$((not_run + $(grep -c '\*\*\*Skipped' "$log")))
+    record "$name" "$status" "${ok:-0}" "$(grep -cE '\*\*\*(Failed|Exception|Timeout)' "$log")" "$not_run"
 }
 
 # usage: skip NAME WHY
