@@ -71,10 +71,11 @@ describe("xrun doctor", function()
 
   with_fakes("fails kernels that compute nothing, and so does not vouch for multicast", function()
     local env = { XRUN_BACKEND = false, FAKE_CUDA_FABRIC = 2, FAKE_CUDA_MULTICAST = 4 }
-    local checks = examine({}, env)
+    local checks, _, report = examine({}, env)
+    assert.same({ "multicast", "peer" }, network.column(report.facts.job.kernels, "mode"))
     assert.same({ "ok", "ok" }, { checks.fabric.status, checks.windows.status })
     assert.equal("fail", checks.kernels.status)
-    assert.are_not.equal("ok", checks.multicast.status)
+    assert.equal("advertised and binds, but is not proven", checks.multicast.summary)
   end)
 
   with_fakes("reports a driver that is broken, or that hangs", function()

@@ -134,6 +134,11 @@ describe("GPUDirect RDMA", function()
     assert.equal("off", gdr.judge({ row(0, { registers = true, driver = {} }) }, nil, PLUGIN).state)
   end)
 
+  it("says when the caller's own use of CUDA kept it from being tried", function()
+    local found = gdr.judge({}, "cuInit failed: (CUDA_ERROR_NOT_INITIALIZED, 3)", PLUGIN)
+    assert.matches("before the probe forked", found.why)
+  end)
+
   it("is never called on for NCCL's own IB, which cannot be tried", function()
     local function judge(fields, module)
       return gdr.judge({ row(0, fields) }, nil, IB, module)

@@ -197,7 +197,8 @@ function checks.fabric(facts)
   elseif not trial then
     return unfinished_trial()
   elseif not trial.works then
-    local remedy = "for NVLink between nodes, run nvidia-imex and give the job an IMEX channel"
+    local remedy = "for NVLink between nodes, run nvidia-imex, and give the job a channel"
+      .. " in /dev/nvidia-caps-imex-channels"
     return finding.warn("advertised, but does not work; file descriptors serve", trial.why, remedy)
   end
   return finding.ok "advertised, and works"

@@ -96,6 +96,8 @@ function gdr.judge(rows, missing, candidate, peer_memory)
   local finding
   if candidate.verdict ~= "ok" then
     finding = off("the network does not work", "repair the network first")
+  elseif missing and missing:find "NOT_INITIALIZED" then
+    finding = off("not tried: CUDA had started before the probe forked", "probe first, or run `xrun net`")
   elseif missing then
     finding = off(missing, "run it on a node with a working NVIDIA GPU; `xrun doctor` checks that")
   elseif #rows == 0 then
