@@ -4,6 +4,10 @@ target_include_directories(xrun_objects PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${CMA
 target_compile_definitions(xrun_objects PRIVATE XRUN_VERSION="${PROJECT_VERSION}")
 # Without contraction, the host backend rounds as the kernels do on every CPU.
 target_compile_options(xrun_objects PRIVATE ${XRUN_WARNINGS} -fno-semantic-interposition -ffp-contract=off)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  # GCC's generic tuning clears small structs with `rep stos`, whose start-up cost would dominate a call.
+  target_compile_options(xrun_objects PRIVATE -mtune=znver2)
+endif()
 target_link_libraries(xrun_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
 
 xrun_add_subdirectories(base numeric job core files topology net trace backends/host backends/host/compute)

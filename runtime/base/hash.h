@@ -13,4 +13,11 @@ static inline uint64_t xr_hash(uint64_t hash, const void *data, size_t bytes)
     return hash;
 }
 
+/* The same for one word. Each step is a bijection, so sequences that differ in one word never collide. */
+static inline uint64_t xr_hash_word(uint64_t hash, uint64_t word)
+{
+    hash = (hash + word + 1) * UINT64_C(0x9e3779b97f4a7c15);
+    return hash ^ hash >> 32;
+}
+
 #endif

@@ -55,10 +55,12 @@ xrun_status xr_comm_post_work(xr_comm *comm, xr_signature *signature)
         signature->flags |= XR_SIGNED_CAPTURED;
     }
     XR_TRY(xr_calls_post(&comm->channel, signature, context->checks));
-    if (context->capture == NULL && !context->backend->synchronous) {
-        comm->busy = true;
-        comm->last_queued_call = comm->channel.calls_posted;
-    }
+    if (context->capture != NULL || context->backend->synchronous)
+        return XRUN_OK; /* the peers are compared before anything runs */
+    if (context->checks)
+        XR_TRY(xr_calls_poll(&comm->channel));
+    comm->busy = true;
+    comm->last_queued_call = comm->channel.calls_posted;
     return XRUN_OK;
 }
 

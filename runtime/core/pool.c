@@ -181,7 +181,12 @@ static xrun_status acquire_new(xr_comm *comm, const xr_signature *signature, xr_
 static xrun_status acquire_idle(xr_comm *comm, xr_signature *signature, const xr_window *window)
 {
     signature->recv_window = (uint32_t)window->buffer.window_id;
-    XR_TRY(xr_calls_post(&comm->channel, signature, true));
+    xr_channel *channel = &comm->channel;
+    XR_TRY(xr_calls_post(channel, signature, true));
+    /* A hit starts no work, so in a run of them only the first pays a cache miss to look at the peers. */
+    if (comm->pool.last_hit + 1 != channel->calls_posted)
+        XR_TRY(xr_calls_poll(channel));
+    comm->pool.last_hit = channel->calls_posted;
     if ((signature->flags & XR_SIGNED_REQUIRED) && !window->memory.registered)
         return xr_fail(XRUN_ERROR_UNSUPPORTED, "%s", window->why != NULL ? window->why : "not registered");
     comm->pool.stats.hits++;

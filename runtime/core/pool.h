@@ -12,6 +12,7 @@ typedef struct {
     xr_window_set windows;
     xr_list in_use;
     xrun_pool_stats stats;
+    uint64_t last_hit; /* the number of that call */
     uint32_t windows_made;
     bool warned_unregistered;
 } xr_pool;

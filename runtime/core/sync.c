@@ -105,12 +105,12 @@ static xrun_status collect_deferred(xrun_context *context, bool all_idle)
         channel->in_call = false;
         XR_TRY(xr_calls_poll(channel));
         XR_TRY(xr_pairs_poll(channel));
-        if (!was_busy)
-            continue;
-        XR_TRY(check_backend(comm));
-        /* A root's broadcast or a small send can finish on the device without its peers. */
+        if (was_busy)
+            XR_TRY(check_backend(comm));
+        /* A pool hit needs no peer, and a root's broadcast or a small send can finish on the device without.
+         */
         if (all_idle) {
-            XR_TRY(xr_calls_settle_through(channel, comm->last_queued_call));
+            XR_TRY(xr_calls_settle(channel));
             XR_TRY(xr_pairs_flush(channel, true));
         }
     }

@@ -1,5 +1,6 @@
 #include "job/calls.h"
 
+#include "base/hash.h"
 #include "base/size.h"
 #include "job/verdict.h"
 #include "job/wait.h"
@@ -144,6 +145,7 @@ xrun_status xr_calls_poll(xr_channel *channel)
 
 xrun_status xr_calls_settle_through(xr_channel *channel, uint64_t call)
 {
+    XR_TRY(xr_calls_poll(channel));
     /* One call at a time: a peer that differs on an early call never makes the later ones. */
     while (channel->calls_verified < call) {
         XR_TRY(wait_for_call(channel, channel->calls_verified + 1, false));
@@ -167,7 +169,18 @@ xrun_status xr_calls_post(xr_channel *channel, const void *signature, bool compa
     xr_counter_publish(channel, &entry->number, (uint32_t)call);
     channel->calls_posted = call;
     channel->in_call = true;
-    return compare ? xr_calls_poll(channel) : XRUN_OK;
+    uint64_t words[XR_SIGNATURE_BYTES / sizeof(uint64_t)];
+    memcpy(words, signature, sizeof(words));
+    for (size_t i = 0; i < XR_COUNT_OF(words); i++)
+        channel->history = xr_hash_word(channel->history, words[i]);
+    return XRUN_OK;
+}
+
+void xr_calls_accept(xr_channel *channel)
+{
+    channel->calls_verified = channel->calls_posted;
+    for (int rank = 0; rank < channel->size; rank++)
+        channel->peers[rank].calls_verified = channel->calls_posted;
 }
 
 static void add_last_call(xr_text *text, const xr_channel *channel, int rank, uint64_t call)

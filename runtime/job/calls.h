@@ -8,11 +8,17 @@
 
 #include "job/channel.h"
 
-/* Waits only if this rank is half a ring ahead of a peer. Without `compare`, the call is merely counted. */
+/*
+ * Looks at the peers only if this rank is half a ring ahead of one, and then waits for it. Without `compare`,
+ * the call is merely counted.
+ */
 xrun_status xr_calls_post(xr_channel *channel, const void *signature, bool compare);
 
 /* Compares what the peers have posted since the last look. */
 xrun_status xr_calls_poll(xr_channel *channel);
+
+/* Counts all calls as verified, for a caller that has seen every peer's history to equal this rank's. */
+void xr_calls_accept(xr_channel *channel);
 
 /* Waits until every peer has made the calls up to number `call`, and compares them. */
 xrun_status xr_calls_settle_through(xr_channel *channel, uint64_t call);

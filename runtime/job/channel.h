@@ -42,6 +42,7 @@ typedef struct xr_channel {
 
     uint64_t calls_posted;
     uint64_t calls_verified; /* against every peer */
+    uint64_t history;        /* a hash of every call posted */
     uint64_t open_pairs;     /* entries that are not verified yet */
     uint32_t exchanges;
     const char *phase; /* what the current call is doing, for messages; or NULL */

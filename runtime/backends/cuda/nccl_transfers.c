@@ -1,6 +1,7 @@
 /* Hands collectives, sends and receives to NCCL. */
 #include "backends/cuda/cuda_backend.h"
 #include "base/dtype.h"
+#include "base/hash.h"
 #include "job/calls.h"
 #include "job/pairs.h"
 
@@ -100,12 +101,6 @@ static int enqueue(const xr_nccl_api *api, const xr_transfer *transfer)
     }
 }
 
-static uint64_t mix(uint64_t hash, uint64_t value)
-{
-    hash = (hash ^ value) * UINT64_C(0x9e3779b97f4a7c15);
-    return hash ^ hash >> 32;
-}
-
 /* What NCCL's choice of algorithm, and so of connections, can depend on. */
 static uint64_t batch_hash(const xr_transfer *transfers, size_t count, bool captured)
 {
@@ -113,10 +108,10 @@ static uint64_t batch_hash(const xr_transfer *transfers, size_t count, bool capt
     for (size_t i = 0; i < count; i++) {
         const xr_transfer *transfer = &transfers[i];
         uint64_t in_windows = (transfer->send.window != NULL) + 2 * (transfer->recv.window != NULL);
-        hash =
-            mix(hash, (uint64_t)transfer->peer << 32 | (uint64_t)transfer->kind << 24 |
-                          (uint64_t)transfer->dtype << 16 | (uint64_t)transfer->reduction << 8 | in_windows);
-        hash = mix(mix(hash, transfer->count), transfer->comm->handle);
+        hash = xr_hash_word(hash, (uint64_t)transfer->peer << 32 | (uint64_t)transfer->kind << 24 |
+                                      (uint64_t)transfer->dtype << 16 | (uint64_t)transfer->reduction << 8 |
+                                      in_windows);
+        hash = xr_hash_word(xr_hash_word(hash, transfer->count), transfer->comm->handle);
     }
     return hash;
 }

@@ -7,6 +7,7 @@
  */
 #include "backends/host/compute/compute.h"
 #include "backends/host/host.h"
+#include "base/clock.h"
 #include "base/size.h"
 #include "job/calls.h"
 #include "job/wait.h"
@@ -18,8 +19,13 @@
 /* A reduced block is still in the first-level cache when it is copied to the peers. */
 #define BLOCK_BYTES (8 * XR_KIB)
 
+typedef struct {
+    xr_counter step;
+    uint64_t history; /* of its writer's calls */
+} slot_header;
+
 /* The smallest messages ride on the cache line that announces them. */
-enum { INLINE_OFFSET = 16, INLINE_MAX = XR_CACHE_LINE - INLINE_OFFSET };
+enum { INLINE_OFFSET = sizeof(slot_header), INLINE_MAX = XR_CACHE_LINE - INLINE_OFFSET, QUICK_SPINS = 64 };
 
 typedef struct {
     const xr_transfer *transfer;
@@ -34,27 +40,53 @@ typedef struct {
     char *recv;
 } collective;
 
-static char *slot_header(const collective *self, int rank, uint32_t step)
+static slot_header *slot_of(const collective *self, int rank, uint32_t step)
 {
-    return self->host->region.parts[rank] + (step % 2) * (XR_HOST_HEADER_BYTES + self->host->slot_bytes);
+    uint64_t offset = (step % 2) * (XR_HOST_HEADER_BYTES + self->host->slot_bytes);
+    return (slot_header *)(self->host->region.parts[rank] + offset);
 }
 
 static char *next_slot(const collective *self)
 {
-    return slot_header(self, self->rank, self->host->steps + 1) + self->data_offset;
+    return (char *)slot_of(self, self->rank, self->host->steps + 1) + self->data_offset;
 }
 
 static const char *staged(const collective *self, int rank)
 {
-    return slot_header(self, rank, self->host->steps) + self->data_offset;
+    return (const char *)slot_of(self, rank, self->host->steps) + self->data_offset;
+}
+
+/* Whether the peers come at once, having made the same calls. Then a step costs one cache line from each. */
+static bool peers_keep_pace(const collective *self, uint32_t number)
+{
+    int spins = self->channel->self->job->state->crowded ? 0 : QUICK_SPINS;
+    for (int rank = 0; rank < self->size; rank++) {
+        const slot_header *slot = slot_of(self, rank, number);
+        if (rank == self->rank)
+            continue;
+        while (!xr_counter_reached(&slot->step, number)) {
+            if (spins-- == 0)
+                return false;
+            xr_cpu_relax();
+        }
+        if (slot->history != self->channel->history)
+            return false;
+    }
+    return true;
 }
 
 static xrun_status step(const collective *self)
 {
     uint32_t number = ++self->host->steps;
-    xr_counter_publish(self->channel, (xr_counter *)slot_header(self, self->rank, number), number);
+    slot_header *own = slot_of(self, self->rank, number);
+    own->history = self->channel->history;
+    xr_counter_publish(self->channel, &own->step, number);
+    if (peers_keep_pace(self, number)) {
+        xr_calls_accept(self->channel);
+        return XRUN_OK;
+    }
     XR_TRY(xr_calls_settle(self->channel));
-    xr_counters steps = {(xr_counter *)slot_header(self, 0, number), self->host->region.part_bytes, number};
+    xr_counters steps = {&slot_of(self, 0, number)->step, self->host->region.part_bytes, number};
     return xr_wait_for_all(self->channel, &steps, self->channel->calls_posted, false);
 }
 

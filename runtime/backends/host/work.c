@@ -88,6 +88,8 @@ static xrun_status transfer(xr_backend *backend, xr_transfer *transfers, size_t 
 {
     (void)count;
     transfers->path = "host";
+    if (((xr_host *)backend)->recording == NULL)
+        return xr_host_collective(transfers);
     return submit(backend, &(command){COLLECTIVE, .collective = *transfers});
 }
 
