@@ -1,6 +1,5 @@
 -- usage: xrun cycles.lua [CYCLES]
 -- Takes a window, all-reduces it and gives it back, a million times, and fails if anything grows meanwhile.
-local lfs = require "lfs"
 local table_text = require "xrun.util.table_text"
 local xr = require "xrun"
 
@@ -10,19 +9,21 @@ local RESIDENT_SLACK_KIB = 1024
 local world = xr.world()
 local cycles_per_stage = math.ceil((tonumber((...)) or 1e6) / STAGES)
 
+---@param field string
 ---@return integer
-local function resident_kib()
+local function process_status(field)
   local file = assert(io.open "/proc/self/status")
-  local kib = file:read("*a"):match "VmRSS:%s*(%d+)"
+  local value = file:read("*a"):match(field .. ":%s*(%d+)")
   file:close()
-  return tonumber(kib) or 0
+  return assert(tonumber(value))
 end
 
 ---@return integer
 local function descriptors()
   local count = 0
-  for name in lfs.dir "/proc/self/fd" do
-    count = count + (tonumber(name) and 1 or 0)
+  for descriptor = 0, process_status "FDSize" - 1 do
+    local file = io.open("/proc/self/fdinfo/" .. descriptor)
+    count = count + (file and file:close() and 1 or 0)
   end
   return count
 end
@@ -36,7 +37,8 @@ for stage = 1, STAGES do
   end
   xr.sync()
   collectgarbage()
-  stages[stage] = { stage * cycles_per_stage, resident_kib(), descriptors(), xr.info().allocated_bytes }
+  stages[stage] =
+    { stage * cycles_per_stage, process_status "VmRSS", descriptors(), xr.info().allocated_bytes }
 end
 
 if world.rank == 0 then

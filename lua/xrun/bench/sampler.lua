@@ -7,7 +7,7 @@ local sampler = {}
 -- Long enough to hide a graph's launch and the timers' resolution.
 local SAMPLE_SECONDS = 1e-3
 local MAX_GRAPH_CALLS, MAX_EAGER_CALLS = 200, 100000
-local PROBE_GROWTH = 8
+local PROBE_GROWTH, RETRIES, LONGEST_HICCUP = 8, 2, 0.02
 -- A function that takes this much longer than its graph does its work on the host, where no graph sees it.
 local HOST_WORK_RATIO = 100
 
@@ -84,6 +84,12 @@ local function estimate(run, team, most)
   local calls = 1
   while true do
     local seconds = slowest(team, time_loop(run, calls, team))
+    -- One hiccup would end the search early, and leave samples too short to hide a graph's launch.
+    for _ = 1, RETRIES do
+      if seconds >= SAMPLE_SECONDS / 4 and seconds < LONGEST_HICCUP then
+        seconds = math.min(seconds, slowest(team, time_loop(run, calls, team)))
+      end
+    end
     if seconds >= SAMPLE_SECONDS / 4 or calls * PROBE_GROWTH > most then
       return seconds / calls
     end

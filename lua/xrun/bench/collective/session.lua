@@ -121,12 +121,25 @@ local function load_traffic(self)
   end
 end
 
+---nccl-tests takes its buffers from ncclMemAlloc. NCCL registers such memory when it captures a graph, and
+---then skips a copy; it cannot do that with a local tensor. A workspace is that kind of memory.
+---@param self xrun.bench.Session
+---@param bytes integer
+---@return xrun.Tensor
+local function plain_buffer(self, bytes)
+  local options = self.options
+  if xr.backend() == "cuda" and options.algo[1] == "nccl" and not options.compares then
+    return self.comm:workspace({ size = bytes, multicast = "off" }):tensor("u8", bytes)
+  end
+  return xr.tensor("u8", bytes)
+end
+
 ---@param self xrun.bench.Session
 local function allocate(self)
   local options = self.options
   local bytes = math.max(options.maxbytes + WIDEST_ELEMENT * options.unalign, 1)
   local function buffer(kind)
-    return kind == "window" and self.comm:window("u8", bytes) or xr.tensor("u8", bytes)
+    return kind == "window" and self.comm:window("u8", bytes) or plain_buffer(self, bytes)
   end
   for _, kind in ipairs(options.buffers) do
     local send, recv = buffer(kind), buffer(kind)
