@@ -266,8 +266,8 @@ end
 ---@return T result
 function tensor.filled(result, status)
   if status ~= 0 then
-    local failure = errors.last()
-    result:close()
+    local failure, unfinished = errors.last(), result --[[@as xrun.Object]]
+    unfinished:close()
     error(failure)
   end
   return result

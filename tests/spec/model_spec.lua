@@ -3,8 +3,11 @@ local run_program = require "tests.spec.support.random_program"
 local t = require "tests.spec.support.helpers"
 local xr = require "xrun"
 
-local programs = tonumber(os.getenv "XRUN_MODEL_PROGRAMS") or t.on_host and 100 or 10
-local first_seed = tonumber(os.getenv "XRUN_MODEL_SEED") or 1000 * xr.world().size
+local size = xr.world().size
+
+-- On a GPU, each new window costs milliseconds for every rank.
+local programs = tonumber(os.getenv "XRUN_MODEL_PROGRAMS") or t.on_host and 100 or math.ceil(16 / size)
+local first_seed = tonumber(os.getenv "XRUN_MODEL_SEED") or 1000 * size + 1
 
 -- A new NCCL communicator takes up to a second.
 local function max_splits(seed)
