@@ -32,8 +32,10 @@ static inline void xr_list_remove(xr_link *link)
 }
 
 /* An item's link is its first member, named `link`. The body may remove or free the current item. */
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments form a declaration
 #define XR_LIST_FOR_EACH(type, item, list)                                                                   \
     for (type *item = (type *)(list)->first, *item##_next;                                                   \
          item != NULL && (item##_next = (type *)item->link.next, 1); item = item##_next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #endif

@@ -69,17 +69,17 @@ void xr_buffer_unpin(xrun_context *context, xr_buffer *buffer)
         retire(context, buffer);
 }
 
-xrun_status xrun_buffer_close(xrun_context *context, xrun_buffer handle)
+xrun_status xrun_buffer_close(xrun_context *context, xrun_buffer buffer_handle)
 {
     XR_ENTER(context);
-    xr_buffer *buffer = xr_handle_find(&context->handles, handle, XR_KIND_BUFFER);
+    xr_buffer *buffer = xr_handle_find(&context->handles, buffer_handle, XR_KIND_BUFFER);
     if (buffer == NULL)
         return XRUN_OK;
     if (buffer->kind == XR_BUFFER_WORKSPACE)
         return xr_fail(XRUN_ERROR_ARGUMENT, "a workspace's buffer closes with the workspace");
     if (buffer->pins > 0 && buffer->kind != XR_BUFFER_WINDOW) {
         buffer->dropped = false;
-        xr_graphs_orphan(context, handle);
+        xr_graphs_orphan(context, buffer_handle);
     }
     remove_handle(context, buffer);
     if (buffer->pins == 0)
@@ -87,10 +87,11 @@ xrun_status xrun_buffer_close(xrun_context *context, xrun_buffer handle)
     return XRUN_OK;
 }
 
-void xrun_buffer_drop(xrun_context *context, xrun_buffer handle)
+void xrun_buffer_drop(xrun_context *context, xrun_buffer buffer_handle)
 {
     XR_LOCK(context);
-    xr_buffer *buffer = entered_ == NULL ? NULL : xr_handle_find(&context->handles, handle, XR_KIND_BUFFER);
+    xr_buffer *buffer =
+        entered_ == NULL ? NULL : xr_handle_find(&context->handles, buffer_handle, XR_KIND_BUFFER);
     if (buffer == NULL || buffer->comm != NULL)
         return;
     buffer->dropped = true;
@@ -134,7 +135,7 @@ static xrun_status allocate(xrun_context *context, uint64_t bytes, void **pointe
     return backend->memory.allocate(backend, bytes, stream, pointer);
 }
 
-xrun_status xr_buffer_create(xrun_context *context, uint64_t bytes, xr_buffer **result)
+xrun_status xr_buffer_create(xrun_context *context, uint64_t bytes, xr_buffer **buffer_out)
 {
     xr_buffer *buffer = NULL;
     void *pointer = NULL;
@@ -150,37 +151,37 @@ xrun_status xr_buffer_create(xrun_context *context, uint64_t bytes, xr_buffer **
     buffer->users = xr_stream_bit(&context->streams.slots[0]); /* which zeroes it */
     xr_buffer_renew(context, buffer);
     context->allocated_bytes += bytes;
-    *result = buffer;
+    *buffer_out = buffer;
     return XRUN_OK;
 }
 
-xrun_status xrun_buffer_create(xrun_context *context, uint64_t bytes, xrun_buffer *handle)
+xrun_status xrun_buffer_create(xrun_context *context, uint64_t bytes, xrun_buffer *buffer_handle)
 {
     XR_ENTER(context);
-    XR_REQUIRE(handle);
+    XR_REQUIRE(buffer_handle);
     xr_buffer *buffer = NULL;
     XR_TRY(xr_buffer_create(context, bytes, &buffer));
-    *handle = buffer->handle;
+    *buffer_handle = buffer->handle;
     return XRUN_OK;
 }
 
-xrun_status xrun_buffer_wrap(xrun_context *context, void *pointer, uint64_t bytes, xrun_buffer *handle)
+xrun_status xrun_buffer_wrap(xrun_context *context, void *pointer, uint64_t bytes, xrun_buffer *buffer_handle)
 {
     XR_ENTER(context);
     XR_REQUIRE(pointer);
-    XR_REQUIRE(handle);
+    XR_REQUIRE(buffer_handle);
     xr_buffer *buffer = NULL;
     XR_TRY(add_buffer(context, pointer, bytes, &buffer));
-    *handle = buffer->handle;
+    *buffer_handle = buffer->handle;
     return XRUN_OK;
 }
 
 xrun_status xrun_buffer_wrap_host(xrun_context *context, void *pointer, uint64_t bytes,
-                                  xrun_release_fn release, void *user, xrun_buffer *handle)
+                                  xrun_release_fn release, void *user, xrun_buffer *buffer_handle)
 {
     XR_ENTER(context);
     XR_REQUIRE(pointer);
-    XR_REQUIRE(handle);
+    XR_REQUIRE(buffer_handle);
     xr_buffer *buffer = NULL;
     xr_backend *backend = context->backend;
     XR_TRY(add_buffer(context, pointer, bytes, &buffer));
@@ -193,6 +194,6 @@ xrun_status xrun_buffer_wrap_host(xrun_context *context, void *pointer, uint64_t
     buffer->kind = XR_BUFFER_PINNED;
     buffer->release = release;
     buffer->release_user = user;
-    *handle = buffer->handle;
+    *buffer_handle = buffer->handle;
     return XRUN_OK;
 }

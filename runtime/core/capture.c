@@ -163,10 +163,10 @@ static xrun_status stop_capture(xrun_context *context, bool keep)
     return status;
 }
 
-xrun_status xrun_graph_end(xrun_context *context, xrun_graph *result)
+xrun_status xrun_graph_end(xrun_context *context, xrun_graph *graph)
 {
     XR_ENTER(context);
-    XR_REQUIRE(result);
+    XR_REQUIRE(graph);
     if (context->capture == NULL)
         return xr_fail(XRUN_ERROR_ARGUMENT, "no graph is being captured");
     XR_TRY(xr_require_no_group(context, "ending a capture"));
@@ -177,7 +177,7 @@ xrun_status xrun_graph_end(xrun_context *context, xrun_graph *result)
     }
     xrun_graph handle = context->capture->handle;
     XR_TRY(stop_capture(context, true));
-    *result = handle;
+    *graph = handle;
     return XRUN_OK;
 }
 

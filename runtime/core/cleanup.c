@@ -3,13 +3,13 @@
 #include "base/versioned.h"
 #include "core/context.h"
 
-xrun_status xrun_comm_on_close(xrun_context *context, xrun_comm handle, const char *name, xrun_cleanup_fn fn,
-                               void *user)
+xrun_status xrun_comm_on_close(xrun_context *context, xrun_comm comm_handle, const char *name,
+                               xrun_cleanup_fn fn, void *user)
 {
     XR_ENTER(context);
     XR_REQUIRE(name);
     xr_comm *comm = NULL;
-    XR_TRY(xr_comm_find(context, handle, &comm));
+    XR_TRY(xr_comm_find(context, comm_handle, &comm));
     size_t length = strlen(name);
     xr_cleanup *cleanup = malloc(sizeof(*cleanup) + length + 1);
     if (cleanup == NULL)
@@ -23,7 +23,7 @@ xrun_status xrun_comm_on_close(xrun_context *context, xrun_comm handle, const ch
 
 /* A communicator's children come before it, newest first. Splits nest only as deep as a program makes them.
  */
-static xr_cleanup *first_in_order(xrun_context *context, const xr_comm *comm) // NOLINT(misc-no-recursion)
+static xr_cleanup *first_in_order(xrun_context *context, const xr_comm *comm)
 {
     for (xr_comm *child = NULL; (child = xr_comm_next_child(context, comm, child)) != NULL;) {
         xr_cleanup *cleanup = first_in_order(context, child);

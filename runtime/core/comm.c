@@ -225,12 +225,13 @@ static xrun_status add_child(xr_comm *parent, int color, xr_comm **child)
     return add_comm(parent->context, parent, plan, child);
 }
 
-xrun_status xrun_comm_split(xrun_context *context, xrun_comm handle, int color, int key, xrun_comm *result)
+xrun_status xrun_comm_split(xrun_context *context, xrun_comm parent_handle, int color, int key,
+                            xrun_comm *comm)
 {
     XR_ENTER(context);
-    XR_REQUIRE(result);
+    XR_REQUIRE(comm);
     xr_comm *parent = NULL;
-    XR_TRY(xr_comm_begin_waiting(context, handle, "splitting a communicator", &parent));
+    XR_TRY(xr_comm_begin_waiting(context, parent_handle, "splitting a communicator", &parent));
     XR_TRY(xr_comm_agree(parent, &(xr_signature){.call = XR_CALL_SPLIT}));
     parent->splits++;
     split_request request = {.color = color, .key = key};
@@ -242,17 +243,17 @@ xrun_status xrun_comm_split(xrun_context *context, xrun_comm handle, int color, 
     xr_comm *child = NULL;
     status =
         xr_vote(channel, color < 0 ? XRUN_OK : add_child(parent, color, &child), "make the communicator");
-    *result = 0;
+    *comm = 0;
     if (child == NULL)
         return status;
-    return status == XRUN_OK ? open_comm(child, NULL, result) : destroy_and_return(child, status);
+    return status == XRUN_OK ? open_comm(child, NULL, comm) : destroy_and_return(child, status);
 }
 
-xrun_status xrun_comm_get_info(xrun_context *context, xrun_comm handle, xrun_comm_info *result)
+xrun_status xrun_comm_get_info(xrun_context *context, xrun_comm comm_handle, xrun_comm_info *info_out)
 {
     XR_ENTER(context);
     xr_comm *comm = NULL;
-    XR_TRY(xr_comm_find(context, handle, &comm));
+    XR_TRY(xr_comm_find(context, comm_handle, &comm));
     const xr_channel *channel = &comm->channel;
     xrun_comm_info info = {
         .name = channel->name,
@@ -265,14 +266,14 @@ xrun_status xrun_comm_get_info(xrun_context *context, xrun_comm handle, xrun_com
     };
     for (int rank = 0; rank < channel->rank; rank++)
         info.local_rank += xr_channel_node(channel, rank) == info.node;
-    return XR_STRUCT_WRITE(xrun_comm_info, result, &info);
+    return XR_STRUCT_WRITE(xrun_comm_info, info_out, &info);
 }
 
-xrun_status xrun_comm_abort(xrun_context *context, xrun_comm handle)
+xrun_status xrun_comm_abort(xrun_context *context, xrun_comm comm_handle)
 {
     XR_ENTER(context);
     xr_comm *comm = NULL;
-    XR_TRY(xr_comm_find(context, handle, &comm));
+    XR_TRY(xr_comm_find(context, comm_handle, &comm));
     xr_error_record(XRUN_ERROR_PEER, "it aborted the communicator");
     (void)xr_verdict_from_error(&comm->channel, XRUN_ERROR_PEER);
     return XRUN_OK;
@@ -332,15 +333,15 @@ static xrun_status check_closable(xrun_context *context, xrun_comm handle, bool 
     return *open ? xr_require_free_to_wait(context, "closing a communicator") : XRUN_OK;
 }
 
-xrun_status xrun_comm_close(xrun_context *context, xrun_comm handle)
+xrun_status xrun_comm_close(xrun_context *context, xrun_comm comm_handle)
 {
     bool open = false;
-    XR_TRY(check_closable(context, handle, &open));
+    XR_TRY(check_closable(context, comm_handle, &open));
     if (!open)
         return XRUN_OK;
-    xr_cleanups_run(context, handle);
+    xr_cleanups_run(context, comm_handle);
     XR_ENTER(context);
-    xr_comm *comm = xr_handle_find(&context->handles, handle, XR_KIND_COMM);
+    xr_comm *comm = xr_handle_find(&context->handles, comm_handle, XR_KIND_COMM);
     if (comm != NULL) /* a clean-up may have closed it */
         xr_comm_destroy(comm);
     return XRUN_OK;

@@ -96,11 +96,11 @@ static xrun_status start(xrun_context *context, const xrun_config *config)
     return xr_streams_open(context);
 }
 
-xrun_status xrun_init(const xrun_config *theirs, xrun_context **result)
+xrun_status xrun_init(const xrun_config *given_config, xrun_context **context_out)
 {
-    XR_REQUIRE(result);
+    XR_REQUIRE(context_out);
     xrun_config config;
-    XR_TRY(XR_STRUCT_READ(xrun_config, &config, theirs));
+    XR_TRY(XR_STRUCT_READ(xrun_config, &config, given_config));
     xrun_context *context = malloc(sizeof(*context));
     if (context == NULL)
         return xr_out_of_memory();
@@ -127,7 +127,7 @@ xrun_status xrun_init(const xrun_config *theirs, xrun_context **result)
         xrun_destroy(context);
         return xr_error_restore(&cause);
     }
-    *result = context;
+    *context_out = context;
     return XRUN_OK;
 }
 
@@ -222,7 +222,7 @@ xrun_status xrun_inject(xrun_context *context, const char *faults)
     return xr_faults_add(&context->faults, faults, context->self.size);
 }
 
-xrun_status xrun_context_info(xrun_context *context, xrun_info *result)
+xrun_status xrun_context_info(xrun_context *context, xrun_info *info_out)
 {
     XR_ENTER(context);
     xr_buffers_reap(context);
@@ -231,7 +231,7 @@ xrun_status xrun_context_info(xrun_context *context, xrun_info *result)
     info.size = context->self.size;
     info.timeout = (double)context->self.timeout_ns / 1e9;
     info.allocated_bytes = context->allocated_bytes;
-    return XR_STRUCT_WRITE(xrun_info, result, &info);
+    return XR_STRUCT_WRITE(xrun_info, info_out, &info);
 }
 
 const char *xrun_last_path(xrun_context *context)

@@ -31,10 +31,10 @@ static xrun_status require_same_side(const xrun_context *context, const event *m
     return XRUN_OK;
 }
 
-xrun_status xrun_event_create(xrun_context *context, xrun_event *handle)
+xrun_status xrun_event_create(xrun_context *context, xrun_event *event_handle)
 {
     XR_ENTER(context);
-    XR_REQUIRE(handle);
+    XR_REQUIRE(event_handle);
     XR_TRY(xr_handle_reserve(&context->handles, 1));
     event *marker = calloc(1, sizeof(*marker));
     if (marker == NULL)
@@ -45,17 +45,17 @@ xrun_status xrun_event_create(xrun_context *context, xrun_event *handle)
         return status;
     }
     xr_list_push(&context->events, &marker->link);
-    *handle = marker->handle = xr_handle_add(&context->handles, XR_KIND_EVENT, marker);
+    *event_handle = marker->handle = xr_handle_add(&context->handles, XR_KIND_EVENT, marker);
     return XRUN_OK;
 }
 
-xrun_status xrun_event_record(xrun_context *context, xrun_event handle, xrun_stream stream_handle)
+xrun_status xrun_event_record(xrun_context *context, xrun_event event_handle, xrun_stream stream_handle)
 {
     XR_ENTER(context);
     event *marker = NULL;
     xr_stream *stream = NULL;
     void *target = NULL;
-    XR_TRY(find(context, handle, &marker));
+    XR_TRY(find(context, event_handle, &marker));
     XR_TRY(xr_stream_find(context, stream_handle, &stream));
     XR_TRY(xr_stream_target(context, stream, &target));
     XR_TRY(context->backend->streams.event_record(context->backend, marker->native, target));
@@ -64,13 +64,13 @@ xrun_status xrun_event_record(xrun_context *context, xrun_event handle, xrun_str
     return XRUN_OK;
 }
 
-xrun_status xrun_stream_wait(xrun_context *context, xrun_stream stream_handle, xrun_event handle)
+xrun_status xrun_stream_wait(xrun_context *context, xrun_stream stream_handle, xrun_event event_handle)
 {
     XR_ENTER(context);
     event *marker = NULL;
     xr_stream *stream = NULL;
     void *target = NULL;
-    XR_TRY(find(context, handle, &marker));
+    XR_TRY(find(context, event_handle, &marker));
     XR_TRY(require_same_side(context, marker));
     XR_TRY(xr_stream_find(context, stream_handle, &stream));
     XR_TRY(xr_stream_target(context, stream, &target));
@@ -86,11 +86,11 @@ static xrun_status await(xrun_context *context, xrun_event handle, event **marke
     return (*marker)->recorded ? xr_await_event(context, (*marker)->native) : XRUN_OK;
 }
 
-xrun_status xrun_event_sync(xrun_context *context, xrun_event handle)
+xrun_status xrun_event_sync(xrun_context *context, xrun_event event_handle)
 {
     XR_ENTER(context);
     event *marker = NULL;
-    return await(context, handle, &marker);
+    return await(context, event_handle, &marker);
 }
 
 xrun_status xrun_event_elapsed(xrun_context *context, xrun_event start, xrun_event stop, double *seconds)
@@ -114,10 +114,10 @@ static void destroy(xrun_context *context, event *marker)
     free(marker);
 }
 
-xrun_status xrun_event_close(xrun_context *context, xrun_event handle)
+xrun_status xrun_event_close(xrun_context *context, xrun_event event_handle)
 {
     XR_ENTER(context);
-    event *marker = xr_handle_find(&context->handles, handle, XR_KIND_EVENT);
+    event *marker = xr_handle_find(&context->handles, event_handle, XR_KIND_EVENT);
     if (marker != NULL)
         destroy(context, marker);
     return XRUN_OK;

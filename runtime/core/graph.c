@@ -70,10 +70,10 @@ static xr_graph *find(const xrun_context *context, xrun_graph handle)
     return graph == context->capture ? NULL : graph;
 }
 
-xrun_status xrun_graph_close(xrun_context *context, xrun_graph handle)
+xrun_status xrun_graph_close(xrun_context *context, xrun_graph graph_handle)
 {
     XR_ENTER(context);
-    xr_graph *graph = find(context, handle);
+    xr_graph *graph = find(context, graph_handle);
     if (graph != NULL)
         xr_graph_destroy(context, graph);
     return XRUN_OK;
@@ -106,10 +106,10 @@ static xrun_status replay(xrun_context *context, const xr_graph *graph, void *st
     return graph->comms.count == 0 ? status : xr_comm_outcome(graph->comms.items[0].comm, status);
 }
 
-xrun_status xrun_graph_launch(xrun_context *context, xrun_graph handle, xrun_stream stream_handle)
+xrun_status xrun_graph_launch(xrun_context *context, xrun_graph graph_handle, xrun_stream stream_handle)
 {
     XR_ENTER(context);
-    xr_graph *graph = find(context, handle);
+    xr_graph *graph = find(context, graph_handle);
     if (graph == NULL)
         return xr_closed("the graph, or its communicator,");
     if (graph->orphaned)

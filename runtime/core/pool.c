@@ -193,13 +193,13 @@ static xrun_status acquire_idle(xr_comm *comm, xr_signature *signature, const xr
     return XRUN_OK;
 }
 
-xrun_status xrun_window_acquire(xrun_context *context, xrun_comm handle, uint64_t bytes, bool require,
-                                xrun_window *result)
+xrun_status xrun_window_acquire(xrun_context *context, xrun_comm comm_handle, uint64_t bytes, bool require,
+                                xrun_window *window_out)
 {
     XR_ENTER(context);
-    XR_TRY(xr_struct_check(result, "xrun_window"));
+    XR_TRY(xr_struct_check(window_out, "xrun_window"));
     xr_comm *comm = NULL;
-    XR_TRY(xr_comm_begin(context, handle, &comm));
+    XR_TRY(xr_comm_begin(context, comm_handle, &comm));
     XR_TRY(check_size(bytes));
     XR_TRY(xr_handle_reserve(&context->handles, 1));
     xr_signature signature = {
@@ -209,68 +209,69 @@ xrun_status xrun_window_acquire(xrun_context *context, xrun_comm handle, uint64_
     window->buffer.bytes = bytes;
     window->buffer.handle = xr_handle_add(&context->handles, XR_KIND_BUFFER, &window->buffer);
     xr_pool_take_out(window);
-    return describe(window, result);
+    return describe(window, window_out);
 }
 
-xrun_status xrun_pool_reserve(xrun_context *context, xrun_comm handle, uint64_t bytes)
+xrun_status xrun_pool_reserve(xrun_context *context, xrun_comm comm_handle, uint64_t bytes)
 {
     XR_ENTER(context);
     xr_comm *comm = NULL;
     xr_window *window = NULL;
-    XR_TRY(xr_comm_begin_waiting(context, handle, "reserving a window", &comm));
+    XR_TRY(xr_comm_begin_waiting(context, comm_handle, "reserving a window", &comm));
     XR_TRY(check_size(bytes));
     XR_TRY(agree_on_change(comm, (xr_signature){.call = XR_CALL_RESERVE, .count = bytes}));
     return grow(comm, bytes, false, &window);
 }
 
-xrun_status xrun_pool_limit(xrun_context *context, xrun_comm handle, uint64_t bytes)
+xrun_status xrun_pool_limit(xrun_context *context, xrun_comm comm_handle, uint64_t bytes)
 {
     XR_ENTER(context);
     xr_comm *comm = NULL;
-    XR_TRY(xr_comm_begin_waiting(context, handle, "limiting the pool", &comm));
+    XR_TRY(xr_comm_begin_waiting(context, comm_handle, "limiting the pool", &comm));
     XR_TRY(agree_on_change(comm, (xr_signature){.call = XR_CALL_LIMIT, .count = bytes}));
     comm->pool.stats.limit = bytes;
     return bytes == 0 ? XRUN_OK : evict_down_to(comm, bytes);
 }
 
-xrun_status xrun_pool_freeze(xrun_context *context, xrun_comm handle, bool frozen)
+xrun_status xrun_pool_freeze(xrun_context *context, xrun_comm comm_handle, bool frozen)
 {
     XR_ENTER(context);
     xr_comm *comm = NULL;
-    XR_TRY(xr_comm_begin(context, handle, &comm));
+    XR_TRY(xr_comm_begin(context, comm_handle, &comm));
     XR_TRY(xr_calls_post(&comm->channel, &(xr_signature){.call = XR_CALL_FREEZE, .count = frozen}, true));
     comm->pool.stats.frozen = frozen;
     return XRUN_OK;
 }
 
-xrun_status xrun_pool_trim(xrun_context *context, xrun_comm handle)
+xrun_status xrun_pool_trim(xrun_context *context, xrun_comm comm_handle)
 {
     XR_ENTER(context);
     xr_comm *comm = NULL;
-    XR_TRY(xr_comm_begin_waiting(context, handle, "trimming the pool", &comm));
+    XR_TRY(xr_comm_begin_waiting(context, comm_handle, "trimming the pool", &comm));
     XR_TRY(agree_on_change(comm, (xr_signature){.call = XR_CALL_TRIM}));
     return evict_down_to(comm, 0);
 }
 
-xrun_status xrun_pool_find(xrun_context *context, xrun_comm handle, const void *pointer, xrun_window *result)
+xrun_status xrun_pool_find(xrun_context *context, xrun_comm comm_handle, const void *pointer,
+                           xrun_window *window_out)
 {
     XR_ENTER(context);
     xr_comm *comm = NULL;
-    XR_TRY(xr_comm_find(context, handle, &comm));
+    XR_TRY(xr_comm_find(context, comm_handle, &comm));
     const xr_window_set *windows = &comm->pool.windows;
     for (size_t i = 0; i < windows->entries.count; i++) {
         const xr_window *window = windows->entries.items[i].window;
         if ((uintptr_t)pointer - (uintptr_t)window->memory.local < window->memory.bytes)
-            return describe(window, result);
+            return describe(window, window_out);
     }
-    return describe(NULL, result);
+    return describe(NULL, window_out);
 }
 
-xrun_status xrun_pool_get_stats(xrun_context *context, xrun_comm handle, xrun_pool_stats *stats)
+xrun_status xrun_pool_get_stats(xrun_context *context, xrun_comm comm_handle, xrun_pool_stats *stats)
 {
     XR_ENTER(context);
     xr_comm *comm = NULL;
-    XR_TRY(xr_comm_find(context, handle, &comm));
+    XR_TRY(xr_comm_find(context, comm_handle, &comm));
     return XR_STRUCT_WRITE(xrun_pool_stats, stats, &comm->pool.stats);
 }
 

@@ -71,14 +71,14 @@ static void append(void *user, const xrun_resource *resource)
     list->count++;
 }
 
-xrun_status xrun_comm_resources(xrun_context *context, xrun_comm handle, xrun_resource *resources,
+xrun_status xrun_comm_resources(xrun_context *context, xrun_comm comm_handle, xrun_resource *resources,
                                 size_t capacity, size_t *count)
 {
     XR_ENTER(context);
     XR_REQUIRE(count);
     xr_comm *comm = NULL;
-    if (handle != 0)
-        XR_TRY(xr_comm_find(context, handle, &comm));
+    if (comm_handle != 0)
+        XR_TRY(xr_comm_find(context, comm_handle, &comm));
     listing list = {.entries = (char *)resources, .capacity = capacity};
     if (capacity > 0) {
         XR_TRY(xr_struct_check(resources, "xrun_resource"));

@@ -7,11 +7,11 @@
 
 #define SHARE_MAX XR_GIB
 
-xrun_status xrun_barrier(xrun_context *context, xrun_comm handle)
+xrun_status xrun_barrier(xrun_context *context, xrun_comm comm_handle)
 {
     XR_ENTER(context);
     xr_comm *comm = NULL;
-    XR_TRY(xr_comm_begin_waiting(context, handle, "a barrier", &comm));
+    XR_TRY(xr_comm_begin_waiting(context, comm_handle, "a barrier", &comm));
     return xr_comm_agree(comm, &(xr_signature){.call = XR_CALL_BARRIER});
 }
 
@@ -53,7 +53,7 @@ static xrun_status exchange_piece(xr_comm *comm, const char *mine, uint64_t done
     return XRUN_OK;
 }
 
-xrun_status xrun_share(xrun_context *context, xrun_comm handle, const void *mine, uint64_t bytes,
+xrun_status xrun_share(xrun_context *context, xrun_comm comm_handle, const void *mine, uint64_t bytes,
                        const void **all, const uint64_t **sizes)
 {
     XR_ENTER(context);
@@ -62,7 +62,7 @@ xrun_status xrun_share(xrun_context *context, xrun_comm handle, const void *mine
     if (bytes > 0)
         XR_REQUIRE(mine);
     xr_comm *comm = NULL;
-    XR_TRY(xr_comm_begin_waiting(context, handle, "sharing a value", &comm));
+    XR_TRY(xr_comm_begin_waiting(context, comm_handle, "sharing a value", &comm));
     XR_TRY(xr_comm_agree(comm, &(xr_signature){.call = XR_CALL_SHARE}));
     XR_TRY(xr_exchange(&comm->channel, &bytes, sizeof(bytes)));
     uint64_t longest = 0;

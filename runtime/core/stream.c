@@ -107,12 +107,12 @@ xrun_status xrun_stream_wrap(xrun_context *context, void *native, xrun_stream *s
     return add_stream(context, true, native, stream);
 }
 
-xrun_status xrun_stream_native(xrun_context *context, xrun_stream handle, void **native)
+xrun_status xrun_stream_native(xrun_context *context, xrun_stream stream_handle, void **native)
 {
     XR_ENTER(context);
     XR_REQUIRE(native);
     xr_stream *stream = NULL;
-    XR_TRY(xr_stream_find(context, handle, &stream));
+    XR_TRY(xr_stream_find(context, stream_handle, &stream));
     return xr_stream_target(context, stream, native);
 }
 
@@ -129,13 +129,13 @@ void xr_streams_sweep(xrun_context *context)
     }
 }
 
-xrun_status xrun_stream_close(xrun_context *context, xrun_stream handle)
+xrun_status xrun_stream_close(xrun_context *context, xrun_stream stream_handle)
 {
     XR_ENTER(context);
-    xr_stream *stream = xr_handle_find(&context->handles, handle, XR_KIND_STREAM);
+    xr_stream *stream = xr_handle_find(&context->handles, stream_handle, XR_KIND_STREAM);
     if (stream == NULL)
         return XRUN_OK;
-    xr_handle_remove(&context->handles, handle);
+    xr_handle_remove(&context->handles, stream_handle);
     stream->handle = 0;
     if (context->capture == NULL)
         xr_streams_sweep(context);

@@ -11,12 +11,13 @@
 
 #include <inttypes.h>
 
-xrun_status xr_span_resolve(xrun_context *context, const xrun_tensor *theirs, const char *role, xr_span *span)
+xrun_status xr_span_resolve(xrun_context *context, const xrun_tensor *given_tensor, const char *role,
+                            xr_span *span)
 {
-    if (theirs == NULL)
+    if (given_tensor == NULL)
         return xr_fail(XRUN_ERROR_ARGUMENT, "%s is missing", role);
     xrun_tensor tensor;
-    XR_TRY(XR_STRUCT_READ(xrun_tensor, &tensor, theirs));
+    XR_TRY(XR_STRUCT_READ(xrun_tensor, &tensor, given_tensor));
     xr_buffer *buffer = xr_handle_find(&context->handles, tensor.buffer, XR_KIND_BUFFER);
     if (buffer == NULL)
         return xr_closed(role);
@@ -75,11 +76,11 @@ xrun_status xr_buffer_use(xrun_context *context, xr_buffer *buffer, const xr_str
                                     : xr_buffer_order(context, buffer, stream);
 }
 
-xrun_status xr_spans_use(xrun_context *context, const xr_span *spans, int count, xrun_stream handle,
+xrun_status xr_spans_use(xrun_context *context, const xr_span *spans, int count, xrun_stream stream_handle,
                          void **target)
 {
     xr_stream *stream = NULL;
-    XR_TRY(xr_stream_find(context, handle, &stream));
+    XR_TRY(xr_stream_find(context, stream_handle, &stream));
     for (int i = 0; i < count; i++) {
         if (spans[i].buffer != NULL)
             XR_TRY(xr_buffer_use(context, spans[i].buffer, stream));

@@ -204,11 +204,11 @@ xrun_status xrun_sync(xrun_context *context)
     return XRUN_OK;
 }
 
-xrun_status xrun_stream_sync(xrun_context *context, xrun_stream handle)
+xrun_status xrun_stream_sync(xrun_context *context, xrun_stream stream_handle)
 {
     XR_ENTER(context);
     xr_stream *stream = NULL;
-    XR_TRY(xr_stream_find(context, handle, &stream));
+    XR_TRY(xr_stream_find(context, stream_handle, &stream));
     XR_TRY(xr_require_free_to_wait(context, "waiting for a stream"));
     return xr_await_stream(context, stream->native);
 }

@@ -135,15 +135,15 @@ static xrun_status choose_size(uint64_t *bytes)
     return XRUN_OK;
 }
 
-xrun_status xrun_workspace_create(xrun_context *context, xrun_comm handle,
-                                  const xrun_workspace_options *theirs, xrun_workspace *result)
+xrun_status xrun_workspace_create(xrun_context *context, xrun_comm comm_handle,
+                                  const xrun_workspace_options *given_options, xrun_workspace *workspace_out)
 {
     XR_ENTER(context);
-    XR_REQUIRE(result);
+    XR_REQUIRE(workspace_out);
     xrun_workspace_options options;
-    XR_TRY(XR_STRUCT_READ(xrun_workspace_options, &options, theirs));
+    XR_TRY(XR_STRUCT_READ(xrun_workspace_options, &options, given_options));
     xr_comm *comm = NULL;
-    XR_TRY(xr_comm_begin_waiting(context, handle, "making a workspace", &comm));
+    XR_TRY(xr_comm_begin_waiting(context, comm_handle, "making a workspace", &comm));
     if (options.multicast < XRUN_MULTICAST_AUTO || options.multicast > XRUN_MULTICAST_OFF)
         return xr_fail(XRUN_ERROR_ARGUMENT, "%d is not a multicast mode", options.multicast);
     XR_TRY(choose_size(&options.bytes));
@@ -156,32 +156,33 @@ xrun_status xrun_workspace_create(xrun_context *context, xrun_comm handle,
     XR_TRY(make(comm, options.bytes, options.multicast, true, &workspace));
     workspace->id = ++comm->workspaces_made;
     workspace->buffer.handle = xr_handle_add(&context->handles, XR_KIND_BUFFER, &workspace->buffer);
-    *result = workspace->handle = xr_handle_add(&context->handles, XR_KIND_WORKSPACE, workspace);
+    *workspace_out = workspace->handle = xr_handle_add(&context->handles, XR_KIND_WORKSPACE, workspace);
     xr_list_push(&comm->workspaces, &workspace->link);
     if (options.make_default)
         comm->default_workspace = workspace;
     return XRUN_OK;
 }
 
-xrun_status xrun_workspace_default(xrun_context *context, xrun_comm handle, xrun_workspace *result)
+xrun_status xrun_workspace_default(xrun_context *context, xrun_comm comm_handle, xrun_workspace *workspace)
 {
     XR_ENTER(context);
-    XR_REQUIRE(result);
+    XR_REQUIRE(workspace);
     xr_comm *comm = NULL;
-    XR_TRY(xr_comm_find(context, handle, &comm));
+    XR_TRY(xr_comm_find(context, comm_handle, &comm));
     if (comm->default_workspace == NULL)
         return xrun_workspace_create(
-            context, handle, &(xrun_workspace_options){sizeof(xrun_workspace_options), .make_default = true},
-            result);
-    *result = comm->default_workspace->handle;
+            context, comm_handle,
+            &(xrun_workspace_options){sizeof(xrun_workspace_options), .make_default = true}, workspace);
+    *workspace = comm->default_workspace->handle;
     return XRUN_OK;
 }
 
-xrun_status xrun_workspace_get_info(xrun_context *context, xrun_workspace handle, xrun_workspace_info *result)
+xrun_status xrun_workspace_get_info(xrun_context *context, xrun_workspace workspace_handle,
+                                    xrun_workspace_info *info_out)
 {
     XR_ENTER(context);
     xr_workspace *workspace = NULL;
-    XR_TRY(xr_workspace_find(context, handle, &workspace));
+    XR_TRY(xr_workspace_find(context, workspace_handle, &workspace));
     const xr_symmetric *memory = &workspace->memory;
     xrun_workspace_info info = {.bytes = workspace->view.bytes, .buffer = workspace->buffer.handle};
     if (memory->multicast != NULL) {
@@ -191,15 +192,16 @@ xrun_status xrun_workspace_get_info(xrun_context *context, xrun_workspace handle
         info.mode = memory->peers != NULL ? "peer" : "local";
         info.why = workspace->why;
     }
-    return XR_STRUCT_WRITE(xrun_workspace_info, result, &info);
+    return XR_STRUCT_WRITE(xrun_workspace_info, info_out, &info);
 }
 
-xrun_status xrun_workspace_peer(xrun_context *context, xrun_workspace handle, int rank, void **pointer)
+xrun_status xrun_workspace_peer(xrun_context *context, xrun_workspace workspace_handle, int rank,
+                                void **pointer)
 {
     XR_ENTER(context);
     XR_REQUIRE(pointer);
     xr_workspace *workspace = NULL;
-    XR_TRY(xr_workspace_find(context, handle, &workspace));
+    XR_TRY(xr_workspace_find(context, workspace_handle, &workspace));
     const xr_channel *channel = &workspace->buffer.comm->channel;
     if (rank < 0 || rank >= channel->size)
         return xr_fail(XRUN_ERROR_ARGUMENT, "there is no rank %d: the ranks are 0 to %d", rank,
@@ -226,10 +228,10 @@ static void destroy(xr_workspace *workspace, bool drained)
     free(workspace);
 }
 
-xrun_status xrun_workspace_close(xrun_context *context, xrun_workspace handle)
+xrun_status xrun_workspace_close(xrun_context *context, xrun_workspace workspace_handle)
 {
     XR_ENTER(context);
-    xr_workspace *workspace = xr_handle_find(&context->handles, handle, XR_KIND_WORKSPACE);
+    xr_workspace *workspace = xr_handle_find(&context->handles, workspace_handle, XR_KIND_WORKSPACE);
     if (workspace == NULL)
         return XRUN_OK;
     XR_TRY(xr_require_free_to_wait(context, "closing a workspace"));

@@ -106,8 +106,7 @@ static inline xrun_status xr_driver_status(const xr_driver *driver, CUresult res
 
 static inline void *xr_pointer_of(CUdeviceptr address)
 {
-    return (
-        void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): the driver's addresses are integers
+    return (void *)(uintptr_t)address;
 }
 
 /* Calls the driver and evaluates to an xrun_status. */

@@ -63,7 +63,7 @@ static void *run(void *argument)
 }
 
 xrun_status xr_nccl_task_start(const xr_nccl_api *api, const xr_device *device,
-                               const xr_nccl_request *request, xr_nccl_task **result)
+                               const xr_nccl_request *request, xr_nccl_task **task_out)
 {
     xr_nccl_task *task = calloc(1, sizeof(*task));
     if (task == NULL)
@@ -83,7 +83,7 @@ xrun_status xr_nccl_task_start(const xr_nccl_api *api, const xr_device *device,
         free(task);
         return xr_fail(XRUN_ERROR_MEMORY, "cannot start a thread: %s", strerror(failure));
     }
-    *result = task;
+    *task_out = task;
     return XRUN_OK;
 }
 

@@ -22,10 +22,11 @@ _Static_assert(sizeof(pipe) == XR_HOST_HEADER_BYTES, "the layout leaves this muc
 enum { PIPE_PARTS = 4 };
 
 typedef struct {
-    const xr_transfer *transfer; /* NULL once done */
+    const xr_transfer *transfer;
     xr_direction direction;
     uint64_t turn; /* among the communicator's transfers with this peer and direction, from 0 */
     uint64_t moved;
+    bool done;
 } progress;
 
 typedef struct {
@@ -102,7 +103,7 @@ static bool advance(progress *item)
     if (bytes_left(item) > 0)
         return bytes > 0;
     ++*turns_done(item);
-    item->transfer = NULL;
+    item->done = true;
     return true;
 }
 
@@ -112,8 +113,8 @@ static bool is_behind(const xr_wait *wait, int peer)
     const batch *work = wait->subject;
     for (size_t i = 0; i < work->count; i++) {
         const progress *item = &work->items[i];
-        if (item->transfer == NULL || &item->transfer->comm->channel != wait->channel ||
-            item->transfer->peer != peer || item->turn != *turns_done(item))
+        if (item->done || &item->transfer->comm->channel != wait->channel || item->transfer->peer != peer ||
+            item->turn != *turns_done(item))
             continue;
         if (has_its_turn(item) ? movable_bytes(item) == 0
                                : xr_pairs_is_waiting(wait->channel, peer, item->direction))
@@ -129,7 +130,7 @@ static xrun_status pass(const batch *work, bool *progressed, xr_channel **unfini
     *unfinished = NULL;
     for (size_t i = 0; i < work->count; i++) {
         progress *item = &work->items[i];
-        if (item->transfer == NULL)
+        if (item->done)
             continue;
         xr_channel *channel = &item->transfer->comm->channel;
         if (channel != polled) {
@@ -138,7 +139,7 @@ static xrun_status pass(const batch *work, bool *progressed, xr_channel **unfini
             polled = channel;
         }
         *progressed |= advance(item);
-        if (item->transfer != NULL && *unfinished == NULL)
+        if (!item->done && *unfinished == NULL)
             *unfinished = channel;
     }
     return XRUN_OK;
@@ -171,7 +172,7 @@ static void plan(const xr_transfer *transfers, size_t count, batch *work)
         if (transfer->kind != XR_SEND && transfer->kind != XR_RECV)
             continue;
         if (transfer->peer != transfer->comm->channel.rank) {
-            progress item = {transfer, transfer->kind == XR_SEND ? XR_SENDING : XR_RECEIVING, 0, 0};
+            progress item = {transfer, .direction = transfer->kind == XR_SEND ? XR_SENDING : XR_RECEIVING};
             xr_host_comm *host = transfer->comm->native;
             item.turn = host->pairs_begun[transfer->peer][item.direction]++;
             work->items[work->count++] = item;

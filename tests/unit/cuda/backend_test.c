@@ -9,7 +9,7 @@
 #define FAKES XRUN_BUILD_DIR "/tests/fake_cuda/"
 
 static fake_state *driver;
-static const char *planted; /* FAKE_CUDA_FAIL for rank 1 */
+static const char *planted = ""; /* the case at hand: mostly FAKE_CUDA_FAIL for rank 1 */
 static const xrun_collective_options with_nccl = {sizeof(with_nccl), .algo = XRUN_ALGO_NCCL};
 
 static int reset_environment(void **state)
@@ -27,6 +27,11 @@ static void on_fake_gpus(int size, void (*body)(test_rank *self))
 {
     run_ranks(size, &(xrun_config){.backend = "cuda", .nccl_path = FAKES "libnccl.so.2", .timeout = 20},
               body);
+}
+
+static void assert_contains(const char *text, const char *words)
+{
+    assert_true(text != NULL && strstr(text, words) != NULL);
 }
 
 static void assert_nothing_leaks(test_rank *self)
@@ -60,7 +65,7 @@ static void multicast_life(test_rank *self)
     assert_ok(make_workspace(self, XRUN_MULTICAST_REQUIRE, &info));
     assert_string_equal(info.mode, "multicast");
     assert_non_null(info.multicast);
-    bool by_fabric = getenv("FAKE_CUDA_FABRIC")[0] == '2';
+    bool by_fabric = strcmp(planted, "2") == 0;
     assert_int_equal(self->rank == 0 && by_fabric, strstr(driver->calls, "fabric") != NULL);
     assert_nothing_leaks(self);
     assert_called_in_order((const char *[]){"cuMulticastAddDevice", "cuMulticastBindMem", "cuMemMap",
@@ -73,7 +78,8 @@ static void multicast_uses_fabric_handles_only_where_they_work(void **state)
     setenv("FAKE_CUDA_MULTICAST", "8", 1);
     const char *modes[] = {"0", "1", "2"};
     for (int i = 0; i < 3; i++) {
-        setenv("FAKE_CUDA_FABRIC", modes[i], 1);
+        planted = modes[i];
+        setenv("FAKE_CUDA_FABRIC", planted, 1);
         on_fake_gpus(4, multicast_life);
     }
 }
@@ -119,8 +125,8 @@ static void falls_back_or_retries(test_rank *self)
         assert_string_equal(info.mode, "multicast");
     } else {
         assert_string_equal(info.mode, "peer");
-        assert_non_null(strstr(info.why, "rank 1 could not bind"));
-        assert_non_null(strstr(info.why, "Fabric Manager"));
+        assert_contains(info.why, "rank 1 could not bind");
+        assert_contains(info.why, "Fabric Manager");
     }
     assert_nothing_leaks(self);
 }
@@ -180,7 +186,7 @@ static void plain_windows(test_rank *self)
     assert_ok(xrun_window_acquire(self->context, self->world, 64, false, &window));
     assert_false(window.registered);
     assert_null(window.native);
-    assert_non_null(strstr(window.why, planted));
+    assert_contains(window.why, planted);
     assert_int_equal(self->rank == 0, strstr(self->log, "plain buffers") != NULL);
     assert_nothing_leaks(self);
 }
