@@ -39,6 +39,7 @@ typedef struct {
     uint8_t kind;
     uint8_t status;
     uint8_t stream;
+    uint8_t stale_channels; /* how many of NCCL's first channels report another call's times */
     uint16_t busy_channels; /* NCCL's, which report one by one: device_end holds only once none is left */
     union {
         xr_trace_call call;

@@ -67,6 +67,12 @@ describe("xrun trace record", function()
         assert.is_nil(ops.all_reduce)
       end)
 
+      it("ignores the times of channels that a send to self has put out of step", function()
+        record(('"$0" %d to-self'):format(version))
+        local slices = traces.select(traces.read(path), { name = "all_reduce" })
+        assert.same({ 30, 20, "host" }, { slices[1].dur, slices[2].dur, slices[3].args.timing })
+      end)
+
       it("keeps exact totals from several threads when the ring overflows", function()
         record(('"$0" %d threaded'):format(version), { XRUN_TRACE_EVENTS = "50" })
         local rank = traces.summary(path).ranks[1]

@@ -39,6 +39,7 @@ typedef struct {
     const char *dtype;
     size_t count;
     int peer;
+    uint8_t channels;
 } xr_nccl_pairwise;
 
 typedef struct {

@@ -89,7 +89,11 @@ static void *append(const xr_plugin_comm *comm, const xr_trace_call *call)
 {
     xr_spool *spool = xr_plugin_device_at(comm->device)->spool;
     int64_t now = xr_clock_ns();
-    xr_record record = {.kind = XR_RECORD_CALL, .begin = now, .end = now, .call = *call};
+    xr_record record = {.kind = XR_RECORD_CALL,
+                        .begin = now,
+                        .end = now,
+                        .stale_channels = comm->stale_channels,
+                        .call = *call};
     xr_trace_totals_add(&spool->header.totals[call->op], call);
     return make_handle(RECORD_HANDLE, comm->device, xr_spool_append(spool, &record));
 }
@@ -133,25 +137,42 @@ static void *start_collective(const xr_plugin_comm *comm, void *parent, const xr
         xr_trace_totals_remove(&totals[record->call.op], &record->call);
         record->call = describe_collective(comm, event, record->call.dtype);
         record->end = xr_clock_ns();
+        record->stale_channels = comm->stale_channels;
         xr_trace_totals_add(&totals[record->call.op], &record->call);
     }
     return parent;
+}
+
+/*
+ * The GPU counts a rank's send to itself on each channel that it uses, and NCCL's host side does not (2.27 to
+ * 2.30 at least). From then on those channels report earlier calls' times. They are the first ones, but 2.27
+ * scatters all except one of them.
+ */
+static void note_send_to_self(xr_plugin_comm *comm, uint8_t channels)
+{
+    if (comm->version == 4 && channels != 1)
+        channels = UINT8_MAX;
+    if (channels > comm->stale_channels)
+        comm->stale_channels = channels;
 }
 
 static void *start_pairwise(xr_plugin_comm *comm, const xr_nccl_pairwise *event)
 {
     if (event->peer < 0 || event->peer >= comm->size)
         return NULL;
+    if (event->peer == comm->rank)
+        note_send_to_self(comm, event->channels);
     xr_trace_call call =
         describe(comm, op_of(event->function), dtype_of(event->dtype), event->count, event->peer);
     call.sequence = xr_trace_sequences_next(comm->sequences, &call);
     return append(comm, &call);
 }
 
-static void *start_channel(void *parent, int64_t gpu_time)
+static void *start_channel(void *parent, const xr_nccl_channel *channel)
 {
+    int64_t gpu_time = (int64_t)channel->gpu_time;
     xr_record *record = record_of(parent);
-    if (record == NULL)
+    if (record == NULL || channel->index < record->stale_channels)
         return NULL;
     record->device_offset = xr_plugin_device_observe(device_of(parent), gpu_time);
     record->busy_channels++;
@@ -181,7 +202,7 @@ void *xr_plugin_start_event(xr_plugin_comm *comm, uint64_t type, const xr_nccl_e
     case XR_NCCL_PAIRWISE:
         return start_pairwise(comm, &event->pairwise);
     case XR_NCCL_CHANNEL:
-        return start_channel(event->parent, (int64_t)event->channel.gpu_time);
+        return start_channel(event->parent, &event->channel);
     default:
         return NULL;
     }

@@ -11,10 +11,12 @@
 #include "trace/nccl_plugin/abi.h"
 
 typedef struct {
+    int version; /* of the profiler interface */
     int device;
     int rank, size;
     char name[XR_TRACE_COMM_MAX];
     xr_trace_sequences *sequences;
+    uint8_t stale_channels;
 } xr_plugin_comm;
 
 /* Returns the event's handle, or NULL if it is of no interest. */

@@ -34,11 +34,8 @@ static xrun_status set_up(xr_plugin_comm *comm, uint64_t id, int size, int rank)
     return status;
 }
 
-static int init_v5(void **context, uint64_t id, int *mask, const char *name, int nodes, int size, int rank,
-                   xr_nccl_log_fn log)
+static int init(int version, void **context, int *mask, uint64_t id, int size, int rank, xr_nccl_log_fn log)
 {
-    (void)name;
-    (void)nodes;
     xr_plugin_comm *comm = calloc(1, sizeof(*comm));
     if (set_up(comm, id, size, rank) != XRUN_OK) {
         if (log != NULL)
@@ -46,6 +43,7 @@ static int init_v5(void **context, uint64_t id, int *mask, const char *name, int
         *context = NULL;
         return finalize(comm);
     }
+    comm->version = version;
     *context = comm;
     __atomic_store_n(mask, XR_NCCL_COLLECTIVE | XR_NCCL_PAIRWISE | XR_NCCL_CHANNEL | XR_NCCL_COLLECTIVE_CALL,
                      __ATOMIC_RELAXED);
@@ -55,7 +53,17 @@ static int init_v5(void **context, uint64_t id, int *mask, const char *name, int
 static int init_v4(void **context, int *mask, const char *name, uint64_t id, int nodes, int size, int rank,
                    xr_nccl_log_fn log)
 {
-    return init_v5(context, id, mask, name, nodes, size, rank, log);
+    (void)name;
+    (void)nodes;
+    return init(4, context, mask, id, size, rank, log);
+}
+
+static int init_v5(void **context, uint64_t id, int *mask, const char *name, int nodes, int size, int rank,
+                   xr_nccl_log_fn log)
+{
+    (void)name;
+    (void)nodes;
+    return init(5, context, mask, id, size, rank, log);
 }
 
 static int start_event(void *context, void **handle, uint64_t type, const xr_nccl_event *event)
