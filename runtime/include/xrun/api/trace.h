@@ -56,7 +56,8 @@ xrun_status xrun_trace_counters(xrun_context *context, int op, xrun_trace_op *co
 
 /*
  * For a launcher: open a collector before the ranks start and close it after they have ended, however they
- * ended. Closing writes the file, unless another collector of the same path is still open.
+ * ended. Closing writes the file, unless another process still has that path open; so a forked rank may close
+ * its copy, before it starts tracing.
  */
 typedef struct xrun_trace_collector xrun_trace_collector;
 
