@@ -22,8 +22,11 @@ end
 ---@param item xrun.Object
 ---@return boolean
 function object.is_closed(item)
-  local parent = item._parent
-  return item._closed or (parent ~= nil and object.is_closed(parent))
+  -- A loop, because LuaJIT gives up on a hot recursion and drops its callers into the interpreter.
+  while not item._closed and item._parent do
+    item = item._parent --[[@as xrun.Object]]
+  end
+  return item._closed
 end
 
 ---@param value any

@@ -38,8 +38,8 @@ end
 ---@param candidate xrun.Scope?
 ---@return xrun.Scope?
 local function running(candidate)
-  if candidate and candidate.thread and coroutine.status(candidate.thread) == "suspended" then
-    return running(candidate.outer)
+  while candidate and candidate.thread and coroutine.status(candidate.thread) == "suspended" do
+    candidate = candidate.outer
   end
   return candidate
 end
@@ -49,7 +49,7 @@ end
 ---@param item T needs a `close` method
 ---@return T item
 function scope.track(item)
-  local owner = innermost and running(innermost)
+  local owner = running(innermost)
   if owner then
     if owner.count >= owner.compact_at then
       compact(owner)

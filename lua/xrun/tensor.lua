@@ -338,7 +338,8 @@ end
 
 ---Frees a local tensor or returns a window to its pool, without waiting. On a view it closes only the view.
 function Tensor:close()
-  if not object.needs_closing(self, Tensor) then
+  object.check_class(self, Tensor)
+  if self._closed then -- if only its communicator is, C ignores the stale handle
     return
   end
   if self._owns then
