@@ -6,8 +6,12 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <sys/types.h>
+#include <xrun/xrun.h>
 
 #define XR_MAX_RANKS 64
+
+/* After a failure, the other ranks have this long to finish. */
+#define XR_GRACE_SECONDS 2.0
 
 #define XR_SIGNAL_STOP (SIGRTMIN + 0)     /* to a rank: end in good order */
 #define XR_SIGNAL_CANCEL (SIGRTMIN + 1)   /* to a rank: give up the prompt's current chunk */
@@ -36,7 +40,31 @@ bool xr_board_has_launcher(void);
 /* Records a failure unless one came earlier, and wakes the launcher. True if this one is the first. */
 bool xr_board_fail(int rank, int status);
 
+/* True for the one caller in the job that may explain its ending. */
+bool xr_board_take_floor(void);
+
 /* Prints "xrun: MESSAGE" unless the job's ending has been explained already. */
 void xr_board_explain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* For a failure that has left no message. */
+void xr_board_explain_ending(void);
+
+/*
+ * Under an outer launcher each rank has a board of its own, and the job keeps them in agreement. The calls
+ * below do nothing without one, and any thread may make them.
+ */
+void xr_board_join(xrun_job *job, int rank);
+bool xr_board_is_joined(void);
+
+/* Offers this rank's failure to the job, and takes over the job's first. */
+void xr_board_sync(void);
+
+/* The rank that has failed or died first, or -1. */
+int xr_board_lost_rank(void);
+
+void xr_board_interrupt(void);
+
+/* Destroys the job. */
+void xr_board_leave(void);
 
 #endif

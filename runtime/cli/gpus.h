@@ -4,9 +4,11 @@
 
 #include "board.h"
 
+enum { XR_BUS_ID_BYTES = 32 };
+
 typedef struct {
     int count;
-    char bus_ids[XR_MAX_RANKS][32];
+    char bus_ids[XR_MAX_RANKS][XR_BUS_ID_BYTES];
     char problem[1024]; /* empty if all is well */
 } xr_gpus;
 

@@ -4,6 +4,7 @@
 #include "editor.h"
 #include "launcher.h"
 #include "link.h"
+#include "outer.h"
 #include "output.h"
 #include "protect.h"
 #include "rank.h"
@@ -12,6 +13,7 @@
 #include <errno.h>
 #include <lauxlib.h>
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -85,6 +87,17 @@ static int host_count_gpus(lua_State *L)
     return 1;
 }
 
+static int host_join(lua_State *L)
+{
+    lua_pushinteger(L, xr_outer_join(timeout_option(L)));
+    return 1;
+}
+
+static int host_refuse(lua_State *L)
+{
+    xr_outer_refuse((int)luaL_checkinteger(L, 1));
+}
+
 static int host_start(lua_State *L)
 {
     xr_launch_options options = {
@@ -94,9 +107,14 @@ static int host_start(lua_State *L)
         .tag = flag_option(L, "tag"),
         .trace = text_option(L, "trace"),
     };
-    luaL_argcheck(L, options.ranks >= 0 && options.ranks <= XR_MAX_RANKS, 1, "too many ranks");
-    if (options.ranks > 0)
+    if (xr_rank_place().is_joined) {
+        xr_outer_start(&options);
+    } else if (options.ranks > 0) {
+        luaL_argcheck(L, options.ranks <= XR_MAX_RANKS, 1, "too many ranks");
         xr_launch(&options);
+    } else if (xrun_launcher()) {
+        xr_outer_ignore();
+    }
     if (!xr_watchdog_start(xr_protect_nudge, strcmp(text_option(L, "backend"), "host") != 0))
         return luaL_error(L, "cannot start a thread: %s", strerror(errno));
     lua_pushinteger(L, xr_rank_place().rank);
@@ -163,7 +181,7 @@ static int host_send(lua_State *L)
 
 static int host_wait(lua_State *L)
 {
-    lua_pushboolean(L, xr_link_wait(check_peer(L), luaL_optnumber(L, 2, -1)));
+    lua_pushboolean(L, xr_link_wait(check_peer(L), luaL_optnumber(L, 2, INFINITY)));
     return 1;
 }
 
@@ -208,10 +226,12 @@ static const luaL_Reg functions[] = {
     {"has_context", host_has_context},
     {"interrupt", host_interrupt},
     {"is_terminal", host_is_terminal},
+    {"join", host_join},
     {"leave_script", host_leave_script},
     {"open_editor", xr_editor_open},
     {"protect", xr_protect_call},
     {"receive", host_receive},
+    {"refuse", host_refuse},
     {"release_peers", host_release_peers},
     {"send", host_send},
     {"start", host_start},
@@ -229,6 +249,8 @@ int xr_host_open(lua_State *L)
     ssize_t length = readlink("/proc/self/exe", path, sizeof path);
     lua_pushlstring(L, path, length > 0 ? (size_t)length : 0);
     lua_setfield(L, -2, "executable");
+    lua_pushstring(L, xr_outer_detect());
+    lua_setfield(L, -2, "launcher");
     lua_pushstring(L, xrun_version());
     lua_setfield(L, -2, "version");
     return 1;

@@ -1,11 +1,11 @@
 #include "launcher.h"
 
 #include "board.h"
-#include "link.h"
 #include "mps.h"
 #include "output.h"
 #include "process.h"
 #include "rank.h"
+#include "trace_file.h"
 #include "watchdog.h"
 
 #include <errno.h>
@@ -18,7 +18,6 @@
 #include <termios.h>
 #include <unistd.h>
 
-#define GRACE_SECONDS 2.0
 #define KILL_AFTER_SIGNAL 1.8
 #define KILL_AFTER_GRACE 1.0
 /* A rank killed while its kernels run can take the GPU, or its MPS server, with it. */
@@ -30,8 +29,7 @@ typedef struct {
     xr_launch_options options;
     xr_board *board;
     xrun_job *job;
-    xrun_trace_collector *collector;
-    char *trace_path;
+    const char *trace_path;
     struct termios terminal; /* as it was before any line editor */
     sigset_t signals;
     pid_t pids[XR_MAX_RANKS]; /* 0 once a rank is gone */
@@ -139,7 +137,7 @@ static void supervise(launcher *self)
 {
     while (self->alive > 0) {
         if (self->phase == RUNNING && self->board->status)
-            enter_phase(self, GRACE, GRACE_SECONDS);
+            enter_phase(self, GRACE, XR_GRACE_SECONDS);
         siginfo_t info;
         struct timespec limit = xr_duration(fmin(self->deadline - xrun_now(), 3600));
         int number = sigtimedwait(&self->signals, &info, &limit);
@@ -154,50 +152,15 @@ static void supervise(launcher *self)
     }
 }
 
-static void explain_ending(const xr_board *board)
-{
-    if (board->failed_rank >= 0 && board->cut_short)
-        xr_board_explain("rank %d exited with status %d", board->failed_rank, board->status);
-    else if (board->failed_rank < 0 && board->status == XR_SIGNAL_STATUS(SIGINT))
-        xr_board_explain("interrupted");
-    else if (board->failed_rank < 0)
-        xr_board_explain("ended by signal %d (%s)", board->status - 128, strsignal(board->status - 128));
-}
-
-/* The path is made absolute because a script may change its directory. */
-static void open_trace(launcher *self)
-{
-    const char *path = self->options.trace;
-    char *directory = path[0] == '/' ? NULL : getcwd(NULL, 0);
-    if (asprintf(&self->trace_path, "%s%s%s", directory ? directory : "", directory ? "/" : "", path) < 0)
-        give_up("record a trace", strerror(errno));
-    free(directory);
-    if (xrun_trace_collector_open(self->trace_path, &self->collector) != XRUN_OK) {
-        fprintf(stderr, "xrun: --trace: %s\n", xrun_last_error()->message);
-        xr_mps_stop();
-        exit(2);
-    }
-}
-
-static void close_trace(launcher *self)
-{
-    if (xrun_trace_collector_close(self->collector, NULL) != XRUN_OK) {
-        fprintf(stderr, "xrun: --trace: %s\n", xrun_last_error()->message);
-        xr_board_fail(-1, 1);
-    }
-    free(self->trace_path);
-}
-
 static _Noreturn void finish(launcher *self)
 {
     if (self->board->status && self->board->at_prompt)
         tcsetattr(STDIN_FILENO, TCSANOW, &self->terminal);
     if (self->board->status) {
-        explain_ending(self->board);
+        xr_board_explain_ending();
         xr_kill_children(xr_mps_keeper());
     }
-    if (self->collector)
-        close_trace(self);
+    xr_trace_file_close(0);
     xr_mps_stop();
     xrun_job_destroy(self->job);
     exit(self->board->status);
@@ -211,8 +174,7 @@ static void become_rank(const launcher *self, int rank)
     if (rank > 0)
         xr_silence(STDIN_FILENO);
     /* The collector's lock is not inherited, so this only frees the copy. */
-    xrun_trace_collector_close(self->collector, NULL);
-    xr_links_keep(rank);
+    xr_trace_file_close(0);
     xr_output_join(rank, self->options.ranks, self->options.tag);
     xr_rank_set_place(
         (xr_place){.rank = rank, .size = self->options.ranks, .job = self->job, .trace = self->trace_path});
@@ -242,11 +204,13 @@ void xr_launch(const xr_launch_options *options)
     block_signals(&self);
     if (xrun_job_create(options->ranks, &self.job) != XRUN_OK)
         give_up("create the job", xrun_last_error()->message);
-    if (!xr_board_share() || !xr_output_share() || !xr_links_create(options->ranks))
+    if (!xr_board_share() || !xr_output_share())
         give_up("create the job", strerror(errno));
     self.board = xr_board_get();
-    if (options->trace)
-        open_trace(&self);
+    if (options->trace && !(self.trace_path = xr_trace_file_open(options->trace))) {
+        xr_mps_stop();
+        exit(2);
+    }
     tcgetattr(STDIN_FILENO, &self.terminal);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 
@@ -265,7 +229,6 @@ void xr_launch(const xr_launch_options *options)
         self.pids[rank] = pid;
         self.alive++;
     }
-    xr_links_keep(-1);
     supervise(&self);
     finish(&self);
 }

@@ -1,61 +1,33 @@
 #include "link.h"
 
-#include "board.h"
-#include "process.h"
+#include "rank.h"
 
-#include <poll.h>
+#include <math.h>
 #include <stdlib.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-enum { ROOT_END, RANK_END };
-
-static int pairs[XR_MAX_RANKS][2]; /* pairs[r] joins rank 0 and rank r */
-static int size;
-static int own_rank;
-
-bool xr_links_create(int ranks)
-{
-    for (size = 1; size < ranks; size++)
-        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pairs[size]) != 0)
-            return false;
-    return true;
-}
-
-void xr_links_keep(int rank)
-{
-    own_rank = rank;
-    for (int other = 1; other < size; other++) {
-        if (rank != 0)
-            close(pairs[other][ROOT_END]);
-        if (rank != other)
-            close(pairs[other][RANK_END]);
-    }
-}
-
-static int socket_to(int peer)
-{
-    return own_rank == 0 ? pairs[peer][ROOT_END] : pairs[own_rank][RANK_END];
-}
+/* The caller looks for signals in between. */
+#define LONGEST_WAIT 0.05
 
 bool xr_link_send(int peer, const void *message, size_t bytes)
 {
-    return xr_write_all(socket_to(peer), &bytes, sizeof bytes) &&
-           xr_write_all(socket_to(peer), message, bytes);
+    xr_place place = xr_rank_place();
+    return xrun_job_send(place.job, place.rank, peer, &bytes, sizeof bytes) == XRUN_OK &&
+           xrun_job_send(place.job, place.rank, peer, message, bytes) == XRUN_OK;
 }
 
 bool xr_link_wait(int peer, double seconds)
 {
-    struct pollfd link = {.fd = socket_to(peer), .events = POLLIN};
-    return poll(&link, 1, seconds < 0 ? -1 : (int)(seconds * 1000)) > 0;
+    xr_place place = xr_rank_place();
+    return xrun_job_poll(place.job, peer, place.rank, fmin(seconds, LONGEST_WAIT));
 }
 
 void *xr_link_receive(int peer, size_t *bytes)
 {
-    if (!xr_read_all(socket_to(peer), bytes, sizeof *bytes))
+    xr_place place = xr_rank_place();
+    if (xrun_job_receive(place.job, peer, place.rank, bytes, sizeof *bytes) != XRUN_OK)
         return NULL;
     void *message = malloc(*bytes + 1);
-    if (message && xr_read_all(socket_to(peer), message, *bytes))
+    if (message && xrun_job_receive(place.job, peer, place.rank, message, *bytes) == XRUN_OK)
         return message;
     free(message);
     return NULL;

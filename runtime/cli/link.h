@@ -8,16 +8,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* In the launcher, before it forks. */
-bool xr_links_create(int ranks);
-
-/* Closes the ends that belong to other ranks; with -1, all of them. */
-void xr_links_keep(int rank);
-
 /* False if the peer has gone. */
 bool xr_link_send(int peer, const void *message, size_t bytes);
 
-/* True once xr_link_receive will not block; false after `seconds` (never, if negative) or on a signal. */
+/* True once xr_link_receive has something to do; false after `seconds` or a moment, whichever is less. */
 bool xr_link_wait(int peer, double seconds);
 
 /* A message for the caller to free, or NULL if the peer has gone. */

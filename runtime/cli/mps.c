@@ -25,17 +25,19 @@
 #define CONTROL_PATIENCE 10.0
 #define DAEMON_EXIT_PATIENCE 5.0
 #define NOT_FOUND 127
+#define KEEPER_SOCKET (STDERR_FILENO + 1)
 
 /* The daemon's sockets go in here, and a socket's path is limited to 107 bytes. */
 #define LONGEST_TMPDIR 48
 
 /* The keeper's answer. */
 typedef struct {
-    char folder[LONGEST_TMPDIR + 32];
+    xr_mps_folder folder;
     char problem[192];
 } daemon_report;
 
 static pid_t keeper;
+static xr_mps_folder own_folder;
 static int lifeline = -1; /* to the keeper; the ranks inherit it */
 
 static bool is_set(const char *variable)
@@ -78,8 +80,8 @@ static bool make_folder(daemon_report *report)
     const char *parent = getenv("TMPDIR");
     if (!parent || parent[0] != '/' || strlen(parent) > LONGEST_TMPDIR)
         parent = "/tmp";
-    snprintf(report->folder, sizeof report->folder, "%s/xrun-mps-XXXXXX", parent);
-    if (mkdtemp(report->folder))
+    snprintf(report->folder.path, sizeof report->folder.path, "%s/xrun-mps-XXXXXX", parent);
+    if (mkdtemp(report->folder.path))
         return true;
     snprintf(report->problem, sizeof report->problem, "cannot make a folder in %s: %s", parent,
              strerror(errno));
@@ -88,9 +90,9 @@ static bool make_folder(daemon_report *report)
 
 static int start_daemon(daemon_report *report)
 {
-    use_subfolder(PIPE_VARIABLE, report->folder, "pipe");
+    use_subfolder(PIPE_VARIABLE, report->folder.path, "pipe");
     if (!is_set(LOG_VARIABLE))
-        use_subfolder(LOG_VARIABLE, report->folder, "log");
+        use_subfolder(LOG_VARIABLE, report->folder.path, "log");
     int status = control("-d", "");
     if (status == NOT_FOUND)
         snprintf(report->problem, sizeof report->problem, CONTROL_PROGRAM " is not in PATH");
@@ -141,7 +143,7 @@ static void keep(int launcher)
     }
     xr_kill_children(0);
     if (has_folder)
-        nftw(report.folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+        nftw(report.folder.path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
 static bool start_keeper(daemon_report *report)
@@ -151,8 +153,11 @@ static bool start_keeper(daemon_report *report)
         return false;
     pid_t child = xr_fork();
     if (child == 0) {
-        close(ends[0]);
-        keep(ends[1]);
+        /* The other nodes see a rank die when its connections close, so the keeper must not hold them. */
+        dup2(ends[1], KEEPER_SOCKET);
+        fcntl(KEEPER_SOCKET, F_SETFD, FD_CLOEXEC);
+        closefrom(KEEPER_SOCKET + 1);
+        keep(KEEPER_SOCKET);
         _exit(0);
     }
     close(ends[1]);
@@ -165,16 +170,33 @@ static bool start_keeper(daemon_report *report)
     return xr_read_all(lifeline, report, sizeof *report) && !report->problem[0];
 }
 
+/* The daemon has applied these and numbered its GPUs anew. UUIDs stay valid. */
+static const char *visible_ordinals(void)
+{
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    return visible && isdigit((unsigned char)visible[0]) ? visible : NULL;
+}
+
+static void point_at_daemon(const xr_mps_folder *folder)
+{
+    use_subfolder(PIPE_VARIABLE, folder->path, "pipe");
+    if (visible_ordinals())
+        unsetenv("CUDA_VISIBLE_DEVICES");
+}
+
+void xr_mps_use(const xr_mps_folder *folder)
+{
+    point_at_daemon(folder);
+    /* MPS gives a client two hardware queues, on which streams that wait for peers block each other. */
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "8", 0);
+}
+
 /* A daemon can start where its server cannot, so the GPUs are counted again through it. */
 static bool connect_to_daemon(daemon_report *report, int expected_gpus)
 {
-    use_subfolder(PIPE_VARIABLE, report->folder, "pipe");
-    /* The daemon has applied these ordinals and numbered its GPUs anew. UUIDs stay valid. */
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    char *ordinals = visible && isdigit((unsigned char)visible[0]) ? strdup(visible) : NULL;
-    if (ordinals)
-        unsetenv("CUDA_VISIBLE_DEVICES");
-
+    const char *visible = visible_ordinals();
+    char *ordinals = visible ? strdup(visible) : NULL;
+    point_at_daemon(&report->folder);
     xr_gpus gpus;
     xr_gpus_probe(true, &gpus);
     bool works = !gpus.problem[0] && gpus.count == expected_gpus;
@@ -189,7 +211,7 @@ static bool connect_to_daemon(daemon_report *report, int expected_gpus)
     return works;
 }
 
-static bool user_has_decided(void)
+bool xr_mps_is_users_choice(void)
 {
     const char *choice = getenv("XRUN_MPS");
     return (choice && strcmp(choice, "0") == 0) || is_set(PIPE_VARIABLE) ||
@@ -198,20 +220,25 @@ static bool user_has_decided(void)
 
 void xr_mps_start(int ranks, int gpus)
 {
-    if (ranks <= gpus || user_has_decided())
+    if (ranks <= gpus || xr_mps_is_users_choice())
         return;
     daemon_report report = {.problem = "its keeper process did not start"};
     if (ranks > gpus * MOST_CLIENTS_PER_GPU) {
         snprintf(report.problem, sizeof report.problem, "it serves at most %d ranks per GPU",
                  MOST_CLIENTS_PER_GPU);
     } else if (start_keeper(&report) && connect_to_daemon(&report, gpus)) {
-        /* MPS gives a client two hardware queues, on which streams that wait for peers block each other. */
-        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "8", 0);
+        own_folder = report.folder;
+        xr_mps_use(&own_folder);
         return;
     }
     xr_mps_stop();
     fprintf(stderr, "xrun: %d ranks share %d GPU%s and will be time-sliced, which is slow. No MPS: %s\n",
             ranks, gpus, gpus == 1 ? "" : "s", report.problem);
+}
+
+xr_mps_folder xr_mps_own_folder(void)
+{
+    return own_folder;
 }
 
 pid_t xr_mps_keeper(void)

@@ -54,7 +54,9 @@ xrun_context *xr_rank_context(void)
 
 void xr_rank_interrupt(void)
 {
-    if (place.job)
+    if (place.is_joined)
+        xr_board_interrupt();
+    else if (place.job)
         xrun_job_interrupt(place.job);
     else if (context)
         xrun_interrupt(context);
@@ -63,7 +65,7 @@ void xr_rank_interrupt(void)
 static bool has_other_cause(const xr_board *board)
 {
     double deadline = xrun_now() + (place.size > 1 ? CAUSE_PATIENCE : 0);
-    while (!board->status && xrun_now() < deadline)
+    for (xr_board_sync(); !board->status && xrun_now() < deadline; xr_board_sync())
         xr_pause(0.002);
     return board->status != 0;
 }
@@ -80,4 +82,5 @@ void xr_rank_fail(int status, const char *message, bool consequence)
     xr_board_fail(place.rank, status);
     if (message)
         xr_board_explain("%s", message);
+    xr_board_sync();
 }

@@ -10,6 +10,7 @@ typedef struct {
     int rank;
     int size;
     xrun_job *job;
+    bool is_joined;    /* the job is an outer launcher's, and the board's to destroy */
     const char *trace; /* the file of a launcher's trace collector, or NULL */
 } xr_place;
 

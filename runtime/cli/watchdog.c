@@ -1,11 +1,13 @@
 #include "watchdog.h"
 
 #include "board.h"
+#include "outer.h"
 #include "output.h"
 #include "process.h"
 #include "rank.h"
 
 #include <errno.h>
+#include <math.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
@@ -14,6 +16,7 @@
 #include <unistd.h>
 
 #define TICK 0.01
+#define JOB_WATCH_PERIOD 0.1
 
 /* Seconds from the order to stop. */
 typedef struct {
@@ -128,6 +131,7 @@ static void exit_without_script(void)
     xr_handle_signal(SIGBUS, park, 0);
     if (xr_rank_context())
         xrun_shutdown(xr_rank_context());
+    xr_outer_conclude(1);
     xr_output_flush();
     fflush(NULL);
     _exit(xr_board_get()->status ? xr_board_get()->status : 1);
@@ -140,6 +144,7 @@ static void stop_rank(void)
     /* With no failure on the board, the order came from the launcher's death. */
     if (xr_board_fail(-1, 1))
         xr_board_get()->explained = true;
+    xr_board_sync();
     dog.job_interrupted = false;
     interrupt_job();
     nudge_script(false);
@@ -180,9 +185,32 @@ static void cancel_chunk(void)
     }
 }
 
+/* An outer launcher may let a failed job run on for ever, so the rank keeps the grace period itself. */
+static void watch_joined_job(void)
+{
+    double deadline = INFINITY;
+    while (!dog.stopping && xrun_now() < deadline) {
+        struct timespec limit = xr_moment_after(JOB_WATCH_PERIOD);
+        sem_timedwait(&dog.wake, &limit);
+        if (dog.exiting)
+            deadline = INFINITY;
+        else if (xr_board_lost_rank() >= 0)
+            deadline = fmin(deadline, xrun_now() + XR_GRACE_SECONDS);
+    }
+    if (dog.stopping)
+        return;
+    xr_board_sync();
+    int lost = xr_board_lost_rank();
+    if (xr_board_fail(lost, 1))
+        xr_board_explain("rank %d died", lost);
+    xr_board_get()->grace_spent = xr_board_get()->cut_short = dog.stopping = true;
+}
+
 static void *watch(void *unused)
 {
     (void)unused;
+    if (xr_rank_place().is_joined)
+        watch_joined_job();
     while (!dog.stopping)
         if (sem_wait(&dog.wake) == 0 && dog.cancels > 0)
             cancel_chunk();
@@ -259,6 +287,10 @@ void xr_watchdog_exit(int status)
     if (error && error != EPIPE) {
         xr_board_fail(xr_rank_place().rank, 1);
         xr_board_explain("cannot write to standard output: %s", strerror(error));
+    }
+    if (!in_forked_child()) {
+        xr_outer_conclude(status);
+        xr_outer_leave();
     }
     /* Without a launcher, this process's status is the job's. */
     const xr_board *board = xr_board_get();

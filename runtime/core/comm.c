@@ -106,8 +106,7 @@ static xrun_status add_comm(xrun_context *context, xr_comm *parent, xr_channel_p
     comm->context = context;
     comm->parent = parent;
     comm->handle = xr_handle_add(&context->handles, XR_KIND_COMM, comm);
-    for (int rank = 1; rank < plan.size; rank++)
-        comm->spans_nodes |= xr_channel_node(&comm->channel, rank) != xr_channel_node(&comm->channel, 0);
+    comm->spans_nodes = comm->channel.spans_nodes;
     xr_list_push(&context->comms, &comm->link);
     *result = comm;
     return XRUN_OK;

@@ -16,8 +16,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#define DEFAULT_TIMEOUT 60.0
-#define LONGEST_WAIT 1e9 /* seconds; its nanoseconds fit 64 bits */
 #define SLEEP_SLICE (20 * XR_MILLISECOND)
 
 xrun_context *xr_enter(xrun_context *context)
@@ -80,13 +78,13 @@ static xrun_status set_timeout(xrun_context *context, double seconds)
 {
     if (isnan(seconds))
         return xr_fail(XRUN_ERROR_ARGUMENT, "the timeout is not a number");
-    context->self.timeout_ns = seconds <= 0 ? 0 : (int64_t)ceil(fmin(seconds, LONGEST_WAIT) * 1e9);
+    xr_rank_set_timeout(&context->self, xr_timeout_ns(seconds));
     return XRUN_OK;
 }
 
 static xrun_status start(xrun_context *context, const xrun_config *config)
 {
-    XR_TRY(set_timeout(context, config->timeout == 0 ? DEFAULT_TIMEOUT : config->timeout));
+    XR_TRY(set_timeout(context, config->timeout == 0 ? XR_DEFAULT_TIMEOUT : config->timeout));
     if (config->inject != NULL && config->inject[0] != '\0')
         XR_TRY(xr_faults_add(&context->faults, config->inject, context->self.size));
     xr_rank_set_starting(&context->self, true);
@@ -174,7 +172,7 @@ void xrun_destroy(xrun_context *context)
 
 bool xrun_fail(xrun_context *context)
 {
-    return context != NULL && xr_job_mark_failed(context->self.job, context->self.rank, XR_RANK_FAILED);
+    return context != NULL && xr_job_announce(context->self.job, XR_EVENT_FAILED, context->self.rank);
 }
 
 void xrun_interrupt(xrun_context *context)
@@ -193,7 +191,7 @@ xrun_status xrun_sleep(xrun_context *context, double seconds)
 {
     if (!(seconds >= 0))
         return xr_fail(XRUN_ERROR_ARGUMENT, "cannot sleep for %g seconds", seconds);
-    int64_t end = xr_clock_ns() + (int64_t)(fmin(seconds, LONGEST_WAIT) * 1e9);
+    int64_t end = xr_clock_ns() + xr_timeout_ns(seconds);
     for (;;) {
         XR_TRY(check_job(context));
         int64_t left = end - xr_clock_ns();

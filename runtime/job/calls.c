@@ -166,6 +166,9 @@ xrun_status xr_calls_post(xr_channel *channel, const void *signature, bool compa
     entry->has_site = site[0] != '\0';
     if (site[0] != '\0')
         memcpy(entry->site, site, XR_SITE_MAX);
+    if (channel->spans_nodes)
+        xr_channel_replicate(channel, XR_EVERY_MEMBER, &entry->number, (uint32_t)call,
+                             entry->site + (entry->has_site ? XR_SITE_MAX : 0));
     xr_counter_publish(channel, &entry->number, (uint32_t)call);
     channel->calls_posted = call;
     channel->in_call = true;

@@ -1,9 +1,41 @@
 #include "job/channel.h"
 
 #include "base/size.h"
+#include "job/uplink.h"
 
 #include <stdio.h>
 #include <sys/mman.h>
+
+_Static_assert(sizeof(xr_exchange_slot) <= XR_PAYLOAD_MAX && sizeof(xr_verdict) <= XR_PAYLOAD_MAX,
+               "every write must fit a frame");
+
+xr_frame xr_channel_frame(const xr_channel *channel, xr_frame_kind kind)
+{
+    return (xr_frame){kind, .node = XR_EVERY_NODE, .rank = channel->rank, .channel = channel->offset};
+}
+
+static void tell_relays(const xr_channel *channel, xr_frame_kind kind)
+{
+    xr_frame frame = xr_channel_frame(channel, kind);
+    frame.value = (uint64_t)channel->size;
+    xr_uplink_send(channel->self->job, &frame, NULL);
+}
+
+void xr_channel_replicate(const xr_channel *channel, int peer, const xr_counter *counter, uint32_t value,
+                          const void *end)
+{
+    const char *payload = (const char *)counter + sizeof(*counter);
+    xr_frame frame = xr_channel_frame(channel, peer < 0 ? XR_FRAME_WRITE : XR_FRAME_PAIR);
+    frame.bytes = (uint32_t)((const char *)end - payload);
+    frame.at = (uint64_t)((const char *)counter - (const char *)channel->memory);
+    frame.value = value;
+    if (peer >= 0) {
+        frame.rank = peer;
+        frame.node = xr_channel_node(channel, peer);
+    }
+    if (frame.node != channel->self->job->state->node)
+        xr_uplink_send(channel->self->job, &frame, payload);
+}
 
 uint64_t xr_channel_bytes(int size)
 {
@@ -38,6 +70,10 @@ xrun_status xr_channel_open(xr_channel *channel, xr_rank *self, const xr_channel
         .user = plan->user,
     };
     snprintf(channel->name, sizeof(channel->name), "%s", plan->name);
+    for (int rank = 1; rank < plan->size; rank++)
+        channel->spans_nodes |= xr_channel_node(channel, rank) != xr_channel_node(channel, 0);
+    if (channel->spans_nodes)
+        tell_relays(channel, XR_FRAME_OPEN);
     return XRUN_OK;
 }
 
@@ -47,7 +83,10 @@ void xr_channel_close(xr_channel *channel)
         return;
     uint64_t bytes = xr_channel_bytes(channel->size);
     xr_channel_member(channel, channel->rank)->closed = true;
-    bool last = ++channel->memory->closed_members == (uint32_t)channel->size;
+    /* Other nodes may still write to it, so there the relay gives the pages back. */
+    if (channel->spans_nodes)
+        tell_relays(channel, XR_FRAME_CLOSE);
+    bool last = !channel->spans_nodes && ++channel->memory->closed_members == (uint32_t)channel->size;
     munmap(channel->memory, bytes);
     if (last)
         xr_arena_discard(channel->self->job, channel->offset, bytes);

@@ -4,9 +4,10 @@
 
 #include "base/text.h"
 #include "base/vector.h"
+#include "job/frame.h"
 #include "job/layout.h"
 
-enum { XR_CHANNEL_NAME_MAX = 64 };
+enum { XR_CHANNEL_NAME_MAX = 64, XR_EVERY_MEMBER = -1 };
 
 /* The layer above gives signatures their meaning, and hears of the channel's failure. */
 typedef struct {
@@ -33,6 +34,7 @@ typedef struct xr_channel {
     xr_rank *self;
     int rank;
     int size;
+    bool spans_nodes;
     char name[XR_CHANNEL_NAME_MAX];
     xr_peer *peers;
     xr_channel_memory *memory;
@@ -78,5 +80,15 @@ static inline xr_member *xr_channel_member(const xr_channel *channel, int rank)
 bool xr_channel_peer_is_gone(const xr_channel *channel, int rank);
 
 int xr_channel_node(const xr_channel *channel, int rank);
+
+/* A frame from this rank about the channel, for every node. */
+xr_frame xr_channel_frame(const xr_channel *channel, xr_frame_kind kind);
+
+/*
+ * Repeats a write on other nodes: what lies between `counter` and `end`, then the counter's new value. Call
+ * it before setting the counter here. `peer` is the member that reads it, or XR_EVERY_MEMBER.
+ */
+void xr_channel_replicate(const xr_channel *channel, int peer, const xr_counter *counter, uint32_t value,
+                          const void *end);
 
 #endif

@@ -22,6 +22,8 @@ xrun_status xr_exchange(xr_channel *channel, const void *mine, size_t bytes)
     xr_exchange_slot *slot = slot_of(channel, channel->rank);
     if (bytes > 0)
         memcpy(slot->data, mine, bytes);
+    if (channel->spans_nodes)
+        xr_channel_replicate(channel, XR_EVERY_MEMBER, &slot->round, channel->exchanges, slot->data + bytes);
     xr_counter_publish(channel, &slot->round, channel->exchanges);
     XR_TRY(xr_calls_settle(channel));
     xr_counters rounds = {&slot_of(channel, 0)->round, sizeof(xr_member), channel->exchanges};

@@ -12,9 +12,6 @@ enum {
     XR_VERDICT_TEXT_MAX = 3072,
 };
 
-/* A number that only grows, wrapping around. Its writer publishes what it wrote before it. */
-typedef _Atomic uint32_t xr_counter;
-
 /* A collective call. Peers read the first cache line; the site is written only if calls are labelled. */
 typedef struct {
     _Alignas(XR_CACHE_LINE) xr_counter number;
@@ -52,7 +49,8 @@ typedef struct {
     xr_exchange_slot exchange[2];
 } xr_member;
 
-typedef enum { XR_VERDICT_NONE, XR_VERDICT_WRITING, XR_VERDICT_FINAL } xr_verdict_state;
+/* Across nodes, a verdict is first PROPOSED to the arbiter. */
+typedef enum { XR_VERDICT_NONE, XR_VERDICT_PROPOSED, XR_VERDICT_WRITING, XR_VERDICT_FINAL } xr_verdict_state;
 
 /* A rank's part in a failure. Those that were in the failed call are asked for their source position. */
 enum { XR_ROLE_BLAMED = 1, XR_ROLE_IN_CALL = 2 };

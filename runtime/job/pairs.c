@@ -22,12 +22,16 @@ static xr_direction opposite(xr_direction direction)
     return direction == XR_SENDING ? XR_RECEIVING : XR_SENDING;
 }
 
-void xr_pairs_ring(const xr_channel *channel, int peer)
+void xr_member_ring(xr_member *member)
 {
-    xr_member *member = xr_channel_member(channel, peer);
     member->doorbell++;
     if (member->doorbell_sleepers != 0)
         xr_counter_wake(&member->doorbell);
+}
+
+void xr_pairs_ring(const xr_channel *channel, int peer)
+{
+    xr_member_ring(xr_channel_member(channel, peer));
 }
 
 uint32_t xr_pairs_doorbell(const xr_channel *channel)
@@ -96,6 +100,8 @@ static bool post_backlog(xr_channel *channel, int peer, xr_direction direction)
         entry->count = waiting->count;
         entry->captured = waiting->captured;
         xr_site_copy(entry->site, waiting->site);
+        if (channel->spans_nodes)
+            xr_channel_replicate(channel, peer, &entry->number, (uint32_t)pair->posted, entry + 1);
         atomic_store_explicit(&entry->number, (uint32_t)pair->posted, memory_order_release);
         posted = true;
     }

@@ -25,6 +25,7 @@ xr_wait xr_pairs_wait(xr_channel *channel);
 
 /* Tells a peer that it may be able to go on. */
 void xr_pairs_ring(const xr_channel *channel, int peer);
+void xr_member_ring(xr_member *member);
 
 /* Read the doorbell, try to make progress, and only then pause with the value read. */
 uint32_t xr_pairs_doorbell(const xr_channel *channel);

@@ -2,16 +2,8 @@
 
 #include "job/rendezvous.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
-
-/* Each rank locks one byte of the job's file. The kernel drops the lock when the process dies. */
-static struct flock life_lock(int rank)
-{
-    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = rank, .l_len = 1};
-}
 
 static xrun_status find_job(xr_rank *self, xrun_job *job, const xrun_rendezvous *rendezvous)
 {
@@ -20,7 +12,9 @@ static xrun_status find_job(xr_rank *self, xrun_job *job, const xrun_rendezvous 
     self->job = job;
     self->owns_job = job == NULL;
     if (rendezvous != NULL)
-        return xr_rendezvous_meet(self, rendezvous);
+        return xr_rendezvous_meet_theirs(rendezvous, self->rank, &self->job);
+    if (job != NULL && xr_job_is_joined(job))
+        self->rank = job->rank;
     return job != NULL ? XRUN_OK : xrun_job_create(1, &self->job);
 }
 
@@ -33,15 +27,7 @@ static xrun_status take_place(xr_rank *self, const xr_socket_address *address)
     xr_job_member *member = &state->members[self->rank];
     if (member->state != XR_RANK_STARTING)
         return xr_fail(XRUN_ERROR_ARGUMENT, "rank %d has already joined this job", self->rank);
-    struct flock lock = life_lock(self->rank);
-    if (!state->has_launcher && fcntl(self->job->fd, F_SETLK, &lock) != 0)
-        return xr_fail(XRUN_ERROR_ARGUMENT, "cannot claim rank %d: %s", self->rank, strerror(errno));
-    for (int rank = 0; rank < self->size; rank++) {
-        if (state->members[rank].node == member->node) {
-            self->local_size++;
-            self->local_rank += rank < self->rank;
-        }
-    }
+    xr_job_count_local(self->job, self->rank, &self->local_rank, &self->local_size);
     member->address = *address;
     member->state = XR_RANK_RUNNING;
     return XRUN_OK;
@@ -62,7 +48,7 @@ xrun_status xr_rank_join(xr_rank *self, int rank, xrun_job *job, const xrun_rend
 
 void xr_rank_leave(xr_rank *self)
 {
-    xrun_job_rank_ended(self->job, self->rank, false);
+    xr_job_announce(self->job, XR_EVENT_LEFT, self->rank);
 }
 
 void xr_rank_free(xr_rank *self)
@@ -72,22 +58,6 @@ void xr_rank_free(xr_rank *self)
     if (self->owns_job)
         xrun_job_destroy(self->job);
     *self = (xr_rank){.socket_fd = -1};
-}
-
-void xr_rank_look_for_deaths(const xr_rank *self)
-{
-    if (self->job->state->has_launcher)
-        return;
-    for (int rank = 0; rank < self->size; rank++) {
-        const xr_job_member *member = xr_rank_member(self, rank);
-        if (rank == self->rank || member->node != xr_rank_member(self, self->rank)->node ||
-            member->state != XR_RANK_RUNNING)
-            continue;
-        struct flock lock = life_lock(rank);
-        bool unlocked = fcntl(self->job->fd, F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
-        if (unlocked && member->state == XR_RANK_RUNNING)
-            xr_job_mark_failed(self->job, rank, XR_RANK_DIED);
-    }
 }
 
 xrun_status xr_rank_check_job(const xr_rank *self)

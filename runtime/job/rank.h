@@ -2,7 +2,7 @@
 #ifndef XR_JOB_RANK_H
 #define XR_JOB_RANK_H
 
-#include "job/job.h"
+#include "job/events.h"
 
 enum { XR_SITE_MAX = 112 };
 
@@ -45,11 +45,19 @@ static inline const xr_job_member *xr_rank_member(const xr_rank *self, int rank)
 /* While it is set, peers that wait for this rank allow for that, however short their timeout. */
 static inline void xr_rank_set_starting(const xr_rank *self, bool starting)
 {
-    self->job->state->members[self->rank].is_starting = starting;
+    xr_job_announce(self->job, starting ? XR_EVENT_STARTING : XR_EVENT_STARTED, self->rank);
 }
 
 /* Fails the job if a running rank's process is gone. It costs a system call for each rank. */
-void xr_rank_look_for_deaths(const xr_rank *self);
+static inline void xr_rank_look_for_deaths(const xr_rank *self)
+{
+    xr_job_look_for_deaths(self->job);
+}
+
+static inline void xr_rank_set_timeout(xr_rank *self, int64_t timeout_ns)
+{
+    self->job->timeout_ns = self->timeout_ns = timeout_ns;
+}
 
 /* Records and returns the error that ends every wait, if there is one: an interrupt or a failed rank. */
 xrun_status xr_rank_check_job(const xr_rank *self);

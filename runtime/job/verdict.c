@@ -1,6 +1,7 @@
 #include "job/verdict.h"
 
 #include "base/clock.h"
+#include "job/uplink.h"
 
 #include <string.h>
 
@@ -66,22 +67,35 @@ static void publish_place(xr_channel *channel, const char *site)
     if (site[0] == '\0' || member->place != XR_PLACE_UNKNOWN)
         return;
     xr_site_copy(member->site, site);
+    if (channel->spans_nodes)
+        xr_channel_replicate(channel, XR_EVERY_MEMBER, &member->place, channel->place,
+                             member->site + XR_SITE_MAX);
     member->place = channel->place;
 }
 
-static void write_verdict(xr_channel *channel, const xr_verdict *verdict)
+static void write_verdict(xr_channel_memory *memory, const xr_verdict *verdict)
 {
-    channel->memory->verdict = *verdict;
-    channel->memory->verdict_state = XR_VERDICT_FINAL;
+    memory->verdict = *verdict;
+    memory->verdict_state = XR_VERDICT_FINAL;
+}
+
+void xr_verdict_settle(xr_channel_memory *memory, const xr_verdict *verdict)
+{
+    for (uint32_t state = memory->verdict_state; state < XR_VERDICT_WRITING;) {
+        if (atomic_compare_exchange_strong(&memory->verdict_state, &state, XR_VERDICT_WRITING)) {
+            write_verdict(memory, verdict);
+            return;
+        }
+    }
 }
 
 /* A rank that dies while it writes must not hang the others. */
 static void await_final(xr_channel *channel)
 {
-    int64_t deadline = xr_clock_ns() + 2 * XR_SECOND;
+    int64_t deadline = xr_clock_ns() + (channel->spans_nodes ? 4 : 2) * XR_SECOND;
     while (channel->memory->verdict_state != XR_VERDICT_FINAL) {
         if (xr_clock_ns() > deadline)
-            write_verdict(channel,
+            write_verdict(channel->memory,
                           &(xr_verdict){XRUN_ERROR_PEER, .text = "a rank died as it reported an error"});
         xr_sleep_ns(50 * XR_MICROSECOND);
     }
@@ -101,11 +115,22 @@ static xrun_status raise_final(xr_channel *channel)
     return record(channel);
 }
 
+/* A node that cannot reach the arbiter keeps its own verdict. */
+static void ask_arbiter(xr_channel *channel, const xr_verdict *verdict)
+{
+    xr_frame frame = xr_channel_frame(channel, XR_FRAME_PROPOSAL);
+    frame.bytes = sizeof(*verdict);
+    xr_uplink_ask(channel->self->job, &frame, verdict, &channel->memory->verdict_state, XR_VERDICT_PROPOSED);
+}
+
 xrun_status xr_verdict_propose(xr_channel *channel, const xr_verdict *verdict)
 {
     uint32_t none = XR_VERDICT_NONE;
-    if (atomic_compare_exchange_strong(&channel->memory->verdict_state, &none, XR_VERDICT_WRITING))
-        write_verdict(channel, verdict);
+    if (atomic_compare_exchange_strong(&channel->memory->verdict_state, &none, XR_VERDICT_PROPOSED)) {
+        if (channel->spans_nodes)
+            ask_arbiter(channel, verdict);
+        xr_verdict_settle(channel->memory, verdict);
+    }
     return raise_final(channel);
 }
 

@@ -4,12 +4,7 @@
 #include "job/calls.h"
 #include "job/verdict.h"
 
-#include <limits.h>
-#include <linux/futex.h>
 #include <sched.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
 
 /* Yielding lets a peer that shares this CPU run. It goes on for longer than a sleep and wake-up take. */
 #define SPIN_TIME (3 * XR_MICROSECOND)
@@ -20,11 +15,6 @@
 #define DEATH_CHECK_PERIOD (200 * XR_MILLISECOND)
 
 enum { SPINS_PER_CLOCK_READ = 32 };
-
-void xr_counter_wake(xr_counter *counter)
-{
-    syscall(SYS_futex, counter, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
-}
 
 /* Marks the ranks that are behind; with `gone`, only those of them that will never come. */
 static int mark_behind(const xr_wait *wait, bool gone, uint8_t *roles)
@@ -128,9 +118,8 @@ xrun_status xr_wait_pause(xr_wait *wait, xr_counter *counter, uint32_t seen, xr_
     }
     if (waited > SHORT_SLICE)
         XR_TRY(xr_wait_check(wait));
-    struct timespec slice = {.tv_nsec = waited < SHORT_SLICE ? SHORT_SLICE : LONG_SLICE};
     ++*sleepers;
-    syscall(SYS_futex, counter, FUTEX_WAIT, seen, &slice, NULL, 0);
+    xr_counter_sleep(counter, seen, waited < SHORT_SLICE ? SHORT_SLICE : LONG_SLICE);
     --*sleepers;
     return XRUN_OK;
 }

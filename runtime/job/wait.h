@@ -19,13 +19,6 @@ struct xr_wait {
     int64_t excused_until;
 };
 
-static inline bool xr_counter_reached(const xr_counter *counter, uint32_t value)
-{
-    return (int32_t)(atomic_load_explicit(counter, memory_order_acquire) - value) >= 0;
-}
-
-void xr_counter_wake(xr_counter *counter);
-
 /*
  * Sets one of this rank's counters. There is no fence between the store and the look at the sleepers, which
  * would stall every call on a cache miss. A wake-up lost that way costs its sleeper one short slice.

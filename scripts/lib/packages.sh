@@ -4,18 +4,18 @@
 run_packages=(
     gcc g++ libc6-dev cmake ninja-build pkg-config
     luajit libluajit-5.1-dev lua-argparse lua-dkjson
-    libedit-dev libexpat1-dev libhwloc-dev libjansson-dev libnuma-dev
+    libedit-dev libexpat1-dev libhwloc-dev libjansson-dev libnuma-dev libpmix-dev nettle-dev
 )
 spec_packages=(lua-busted)
 unit_packages=(libcmocka-dev)
-cli_test_packages=(tar bzip2 util-linux tmux)
+cli_test_packages=(tar bzip2 util-linux tmux iproute2 openmpi-bin)
 install_test_packages=(git dpkg-dev file)
 lint_packages=(clang-format clang-tidy libopenmpi-dev lua-check shellcheck)
 bundle_packages=(patchelf)
 cross_packages=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
 aarch64_libraries=(
     libcmocka-dev libcmocka0 libexpat1-dev libexpat1 libhwloc-dev libhwloc15 libudev1 libcap2
-    libjansson-dev libjansson4 libnuma-dev libnuma1
+    libjansson-dev libjansson4 libnuma-dev libnuma1 nettle-dev libnettle8
 )
 
 # dpkg-query also lists packages that are known but absent, so the status decides.

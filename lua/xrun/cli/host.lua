@@ -10,12 +10,15 @@
 ---@class xrun.cli.Host: xrun.Host
 ---@field executable string
 ---@field version string
+---@field launcher string? see xrun_launcher
 ---@field options xrun.cli.Options
 ---@field rank integer set by `start`, as is `size`
 ---@field size integer
 ---@field has_context fun(): boolean
 ---@field count_gpus fun(required: boolean): integer?, string? asks a child process; else the problem
----@field start fun(ranks: integer?) forks the ranks and returns in each; with nil, this process carries on
+---@field join fun(): integer joins the launcher's job, and gives its size
+---@field refuse fun(status: integer) os.exit under a launcher, until `start`: one rank's message is shown
+---@field start fun(ranks: integer?) returns in each rank; with nil, this process carries on alone
 ---@field protect fun(fn: function, raise_interrupted: function): xrun.cli.Outcome lets signals stop `fn`
 ---@field leave_script fun() ends that early, on the way to `exit`
 ---@field stopping fun(): boolean whether this rank has been told to end
@@ -24,7 +27,7 @@
 ---@field interrupt fun() ends every wait in the job with an `interrupted` error
 ---@field exit fun(status: integer) destroys the context and ends the process
 ---@field send fun(peer: integer, message: string): boolean between rank 0 and another; false if it is gone
----@field wait fun(peer: integer, seconds: number?): boolean true once `receive` will not block
+---@field wait fun(peer: integer, seconds: number?): boolean whether to `receive`; may give up early
 ---@field receive fun(peer: integer): string? nil if it is gone
 ---@field at_prompt fun(on: boolean) makes Ctrl-C cancel what `protect` runs, instead of ending the job
 ---@field end_line fun() flushes, and finishes an unfinished line of output

@@ -6,7 +6,24 @@ local script = require "xrun.cli.script"
 
 local HOST_RANKS = 2
 
---- Settles the backend, and forks. Returns in each rank.
+---@param format string
+---@param ... any
+local function refuse(format, ...)
+  io.stderr:write("xrun: ", format:format(...), "\n")
+  os.exit(2)
+end
+
+---@param count integer?
+---@return integer size
+local function join_launcher(count)
+  local size = host.join()
+  if count and count ~= size then
+    refuse("%d ranks were asked for, but the launcher has started %d: leave out -n", count, size)
+  end
+  return size
+end
+
+--- Settles the backend, and forks or joins the launcher's job. Returns in each rank.
 ---@param count integer?
 local function start_ranks(count)
   local options, gpus = host.options, 0
@@ -18,11 +35,10 @@ local function start_ranks(count)
     gpus = found
     options.backend = gpus > 0 and "cuda" or "host"
   end
-  count = count or gpus > 0 and gpus or HOST_RANKS
+  count = host.launcher and join_launcher(count) or count or gpus > 0 and gpus or HOST_RANKS
   for rank in (options.inject or ""):gmatch("rank=(%d+)") do
     if tonumber(rank) >= count then
-      io.stderr:write(("xrun: --inject names rank %s, but the ranks are 0 to %d\n"):format(rank, count - 1))
-      os.exit(2)
+      refuse("--inject names rank %s, but the ranks are 0 to %d", rank, count - 1)
     end
   end
   host.start(count)
@@ -51,8 +67,12 @@ local function run_chunks(chunks, args)
       chunks[index](unpack(args)) -- a variable would lend the chunk its name in tracebacks
     end
   end
+  local opens_prompt = host.options.interactive or not chunks[1]
+  if opens_prompt and host.launcher then
+    refuse("the prompt needs xrun's own launcher, not mpirun, srun or torchrun: give a script, or -e CHUNK")
+  end
   start_ranks(host.options.ranks)
-  if host.options.interactive or not chunks[1] then
+  if opens_prompt then
     ending.run(function()
       return require("xrun.cli.repl").run(chunks[1] and run_all)
     end)
@@ -85,6 +105,9 @@ local function main(argv)
   if target and command then
     return run_command(target, command, args)
   end
+  if target == "-" and host.launcher then
+    refuse("mpirun, srun and torchrun do not give every rank the standard input: name the script's file")
+  end
   local chunks = { target and script.load(target) }
   for index, text in ipairs(options.eval) do
     chunks[index] = script.from_text(text)
@@ -95,6 +118,9 @@ end
 --- Only what fails before the ranks start comes back here.
 ---@param argv string[]
 return function(argv)
+  if host.launcher then
+    rawset(os, "exit", host.refuse)
+  end
   local failure = select(2, pcall(main, argv)) --[[@as xrun.Error]]
   local kind = ending.kind_of(failure)
   io.stderr:write("xrun: ", kind and failure.message or ending.describe(failure), "\n")

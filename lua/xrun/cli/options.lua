@@ -24,14 +24,15 @@ Usage: xrun [OPTIONS] SCRIPT [ARGS...]     run a script on every rank (- reads i
        xrun [OPTIONS]                      open a prompt over all ranks
        xrun [OPTIONS] COMMAND [ARGS...]    see 'xrun COMMAND --help']]
 
+local MOST_RANKS = host.launcher and 4096 or 64
 local BACKENDS = { auto = true, cuda = true, host = true }
 
 ---@param text string
 ---@return integer?, string?
 local function to_ranks(text)
   local count = text:match("^%d+$") and tonumber(text)
-  if not count or count < 1 or count > 64 then
-    return nil, ("-n takes a number of ranks from 1 to 64, not '%s'"):format(text)
+  if not count or count < 1 or count > MOST_RANKS then
+    return nil, ("-n takes a number of ranks from 1 to %d, not '%s'"):format(MOST_RANKS, text)
   end
   return count
 end

@@ -134,7 +134,7 @@ end
 local function choose_ranks(args)
   settings = parse(args)
   load_xrun()
-  return settings.list and 1 or nil
+  return settings.list and not host.launcher and 1 or nil
 end
 
 ---@return integer status

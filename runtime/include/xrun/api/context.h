@@ -14,18 +14,68 @@ typedef struct xrun_job xrun_job;
 /* For a launcher: make the job, then fork the ranks and give each the job in its xrun_config. */
 xrun_status xrun_job_create(int ranks, xrun_job **job);
 
+/* The launcher that has started this process: "pmix" (mpirun, srun --mpi=pmix), "srun", "torchrun", or NULL.
+ */
+const char *xrun_launcher(void);
+
+/*
+ * Collective over that launcher's processes, once in each: makes them a job, on one node or several. Give it
+ * to xrun_init, and destroy it after the context. `timeout` is as in xrun_config.
+ */
+xrun_status xrun_job_join(double timeout, xrun_job **job);
+
+typedef struct xrun_job_info {
+    size_t struct_size;
+    int rank; /* this process's; -1 in a job from xrun_job_create */
+    int size;
+    int node; /* nodes are numbered in the order of their first ranks */
+    int nodes;
+    int local_rank;
+    int local_size;
+} xrun_job_info;
+
+xrun_status xrun_job_get_info(const xrun_job *job, xrun_job_info *info);
+
 /* Tells the other ranks that a rank's process is gone. A failure ends every wait in the job. */
 void xrun_job_rank_ended(xrun_job *job, int rank, bool failed);
 
 /* The first rank that failed the job, or -1. */
-int xrun_job_failed_rank(const xrun_job *job);
+int xrun_job_failed_rank(xrun_job *job);
 
 /* Ends every wait of every rank with XRUN_ERROR_INTERRUPTED, until xrun_reset. Async-signal-safe. */
 void xrun_job_interrupt(xrun_job *job);
 
+/*
+ * Streams of bytes between rank 0 and each other rank, for a front end's own coordination. They need no
+ * context and outlast failures and interrupts. Sending and receiving wait without a limit, and give
+ * XRUN_ERROR_PEER once the other rank's process has left. A send of up to 64 KiB to an empty stream does not
+ * wait.
+ */
+xrun_status xrun_job_send(xrun_job *job, int from, int to, const void *data, size_t bytes);
+xrun_status xrun_job_receive(xrun_job *job, int from, int to, void *data, size_t bytes);
+
+/* True as soon as there is something to receive, or the sender has left; false after `seconds`. */
+bool xrun_job_poll(xrun_job *job, int from, int to, double seconds);
+
+enum { XRUN_JOB_CLAIMS = 8 };
+
+/*
+ * Elects one rank, say to report an error: returns the first value other than 0 that any rank has offered for
+ * this key, from 0 up to XRUN_JOB_CLAIMS. Offering 0 only looks.
+ */
+uint32_t xrun_job_claim(xrun_job *job, int key, uint32_t value);
+
+/*
+ * In a joined job, a node's first rank stays in here while other ranks depend on it. After a failure, every
+ * rank stays up to three seconds for the others' clean-ups, as launchers kill a job at its first failing
+ * exit.
+ */
 void xrun_job_destroy(xrun_job *job);
 
-/* For ranks that something else started: how they find each other. It is used inside xrun_init only. */
+/*
+ * For ranks that something else started: how they find each other. It is used inside xrun_init only. If they
+ * are on several nodes, it carries the job's secret, and xrun_destroy waits as xrun_job_destroy does.
+ */
 typedef struct xrun_rendezvous {
     size_t struct_size;
     int size;
@@ -42,8 +92,8 @@ void xrun_log_to_stderr(void *user, const char *message);
 typedef struct xrun_config {
     size_t struct_size;
     const char *backend; /* "auto" (the default), "cuda" or "host" */
-    int rank;
-    xrun_job *job; /* with neither a job nor a rendezvous, there is one rank */
+    int rank;            /* a joined job knows it */
+    xrun_job *job;       /* with neither a job nor a rendezvous, there is one rank */
     const xrun_rendezvous *rendezvous;
     double timeout;        /* seconds that a rank waits for another: 60 by default, none if < 0 */
     bool no_check;         /* do not compare the ranks' collective calls */
