@@ -41,6 +41,10 @@ typedef struct xr_comm {
 
     bool busy; /* it has queued work that no wait for all streams has seen finish */
     uint64_t last_queued_call;
+    uint64_t checkpoint_call; /* the latest queued call at the last checkpoint; see xr_pace_launch */
+    bool had_open_pairs;      /* likewise */
+    uint64_t peer_progress;   /* changes whenever a peer catches up */
+    int64_t stalled_since;
     int64_t doom_seen;
 
     XR_VECTOR(unsigned char) shared;

@@ -26,7 +26,8 @@ static xrun_status resolve_norm(xrun_context *context, const xrun_epilogue *give
     xr_span *weight = &spans[1];
     xr_span *out = &spans[2];
     XR_TRY(resolve_like_sum(context, given->norm_weight, "the norm's weight", sum, false, weight));
-    XR_TRY(resolve_like_sum(context, given->norm_out, "the norm's output", sum, true, out));
+    if (given->norm_out != NULL || sum->buffer != NULL)
+        XR_TRY(resolve_like_sum(context, given->norm_out, "the norm's output", sum, true, out));
     if (weight->count == 0 || sum->count % weight->count != 0)
         return xr_fail(XRUN_ERROR_ARGUMENT,
                        "the sum's %" PRIu64 " elements are not whole rows of the norm's %" PRIu64, sum->count,

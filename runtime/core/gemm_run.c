@@ -146,7 +146,7 @@ static xrun_status apply_options(xrun_context *context, const xr_gemm *gemm, con
     }
     XR_TRY(xr_epilogue_resolve(context, options->epilogue, &self->spans[OUT], &self->op.epilogue,
                                &self->spans[RESIDUAL]));
-    if (self->op.epilogue.norm_out != NULL && self->op.epilogue.norm_width != self->op.n)
+    if (self->op.epilogue.norm_weight != NULL && self->op.epilogue.norm_width != self->op.n)
         return xr_fail(XRUN_ERROR_ARGUMENT, "the norm's weight has %" PRIu64 " elements, but N is %" PRIu64,
                        self->op.epilogue.norm_width, self->op.n);
     return XRUN_OK;
@@ -271,6 +271,29 @@ xrun_status xrun_gemm_multiply(xrun_context *context, xrun_gemm gemm, const xrun
                                const xrun_matrix *b, const xrun_tensor *out, const xrun_gemm_options *options)
 {
     return multiply(context, gemm, a, b, out, options, false);
+}
+
+xrun_status xrun_gemm_check(xrun_context *context, xrun_gemm gemm, const xrun_matrix *a, const xrun_matrix *b,
+                            const xrun_gemm_options *given_options)
+{
+    XR_ENTER(context);
+    xr_gemm *plan = NULL;
+    xr_stream *stream = NULL;
+    xrun_gemm_options options;
+    run self;
+    XR_TRY(xr_gemm_find(context, gemm, &plan));
+    XR_TRY(xr_require_no_group(context, "a GEMM"));
+    XR_TRY(XR_STRUCT_READ(xrun_gemm_options, &options, given_options));
+    XR_TRY(xr_stream_find(context, options.stream, &stream));
+    XR_TRY(resolve_operands(context, a, b, &self));
+    XR_TRY(check_shape(plan, &self.op));
+    uint64_t count = self.op.m * self.op.n;
+    self.spans[OUT] =
+        (xr_span){.count = count, .bytes = count * xrun_dtype_size(plan->output), .dtype = plan->output};
+    XR_TRY(apply_options(context, plan, &options, &self));
+    XR_TRY(check_alignment(&self));
+    XR_TRY(attach_workspace(plan, &self, &(xr_signature){0}));
+    return check_overlaps(&self);
 }
 
 xrun_status xrun_gemm_choose(xrun_context *context, xrun_gemm gemm, const xrun_matrix *a,

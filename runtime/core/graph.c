@@ -119,6 +119,7 @@ xrun_status xrun_graph_launch(xrun_context *context, xrun_graph graph_handle, xr
     XR_TRY(xr_stream_find(context, stream_handle, &stream));
     for (size_t i = 0; i < graph->comms.count; i++)
         XR_TRY(xr_channel_begin_call(&graph->comms.items[i].comm->channel));
+    XR_TRY(xr_pace_launch(context));
     for (size_t i = 0; i < graph->buffers.count; i++)
         XR_TRY(xr_buffer_order(context, graph->buffers.items[i], stream));
     if (context->tracer == NULL)

@@ -9,14 +9,9 @@
 #include "job/pairs.h"
 #include "job/verdict.h"
 
-static bool is_pairwise(const xr_transfer *transfer)
-{
-    return transfer->kind == XR_SEND || transfer->kind == XR_RECV;
-}
-
 static bool is_with_self(const xr_transfer *transfer)
 {
-    return is_pairwise(transfer) && transfer->peer == transfer->comm->channel.rank;
+    return xr_transfer_is_pairwise(transfer) && transfer->peer == transfer->comm->channel.rank;
 }
 
 /* Nothing else can answer a rank's send to itself, so its receive has to be in the same group. */
@@ -97,12 +92,12 @@ static xrun_status post_and_start(xrun_context *context, xr_transfer *transfers,
     for (size_t i = 0; i < count; i++) {
         if (pending[i].is_signed)
             XR_TRY(xr_comm_post_work(transfers[i].comm, &pending[i].signature));
-        if (one_by_one && !is_pairwise(&transfers[i]))
+        if (one_by_one && !xr_transfer_is_pairwise(&transfers[i]))
             XR_TRY(hand_over(context, context->backend->work.transfer, &transfers[i], 1));
-        has_pairs |= is_pairwise(&transfers[i]);
+        has_pairs |= xr_transfer_is_pairwise(&transfers[i]);
     }
     for (size_t i = 0; i < count && has_pairs; i++) {
-        if (is_pairwise(&transfers[i]))
+        if (xr_transfer_is_pairwise(&transfers[i]))
             XR_TRY(xr_comm_outcome(transfers[i].comm, post_pair(context, &transfers[i])));
     }
     for (size_t i = 0; i < count && has_pairs && (!one_by_one || context->capture != NULL); i++)
@@ -115,6 +110,7 @@ static xrun_status post_and_start(xrun_context *context, xr_transfer *transfers,
 static xrun_status start(xrun_context *context, xr_transfer *transfers, xr_pending *pending, size_t count)
 {
     XR_TRY(check_self_transfers(transfers, count));
+    XR_TRY(xr_pace_launch(context));
     for (size_t i = 0; i < count; i++)
         XR_TRY(take_stream(context, &transfers[i], &pending[i]));
     if (context->tracer == NULL && context->capture == NULL)

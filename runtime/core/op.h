@@ -68,6 +68,11 @@ typedef struct {
     const char *path; /* set by the backend */
 } xr_transfer;
 
+static inline bool xr_transfer_is_pairwise(const xr_transfer *transfer)
+{
+    return transfer->kind == XR_SEND || transfer->kind == XR_RECV;
+}
+
 /* For the transfer at `index` between a rank and itself, the other end of it; or NULL. */
 const xr_transfer *xr_transfer_counterpart(const xr_transfer *transfers, size_t count, size_t index);
 

@@ -55,10 +55,11 @@ static xrun_status make_room(xr_comm *comm, uint64_t bytes)
                        "the pool is frozen, and has no idle window of %s: reserve one first",
                        xr_size_format(bytes).text);
     if (stats->limit != 0 && stats->in_use_bytes + bytes > stats->limit)
-        return xr_fail(XRUN_ERROR_MEMORY,
-                       "a window of %s does not fit the pool's limit of %s, with %s in use",
-                       xr_size_format(bytes).text, xr_size_format(stats->limit).text,
-                       xr_size_format(stats->in_use_bytes).text);
+        return xr_fail(
+            XRUN_ERROR_MEMORY,
+            "a window of %s (sizes round up to %s) does not fit the pool's limit of %s, with %s in use",
+            xr_size_format(bytes).text, xr_size_format(comm->layout.granularity).text,
+            xr_size_format(stats->limit).text, xr_size_format(stats->in_use_bytes).text);
     uint64_t ceiling = stats->limit != 0 ? stats->limit : comm->layout.memory_bytes / UNLIMITED_SHARE;
     if (bytes > comm->layout.memory_bytes)
         return XRUN_OK; /* it is going to fail, and should not empty the pool first */

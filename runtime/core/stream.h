@@ -21,6 +21,7 @@ typedef struct {
     xr_stream_set open;
     void *capture_native; /* stands in for the default stream during a capture */
     void *link_event;
+    uint64_t launches;
     uint64_t syncs; /* how often all streams have been seen idle */
     bool stuck;     /* a teardown gave up on them, so the next need not wait again */
 } xr_streams;

@@ -81,6 +81,7 @@ xrun_status xr_spans_use(xrun_context *context, const xr_span *spans, int count,
 {
     xr_stream *stream = NULL;
     XR_TRY(xr_stream_find(context, stream_handle, &stream));
+    XR_TRY(xr_pace_launch(context));
     for (int i = 0; i < count; i++) {
         if (spans[i].buffer != NULL)
             XR_TRY(xr_buffer_use(context, spans[i].buffer, stream));

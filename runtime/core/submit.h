@@ -36,7 +36,8 @@ static inline bool xr_spans_overlap(const xr_span *a, const xr_span *b)
 {
     uintptr_t start_a = (uintptr_t)a->pointer;
     uintptr_t start_b = (uintptr_t)b->pointer;
-    return a->bytes != 0 && b->bytes != 0 && start_a < start_b + b->bytes && start_b < start_a + a->bytes;
+    return a->buffer != NULL && b->buffer != NULL && a->bytes != 0 && b->bytes != 0 &&
+           start_a < start_b + b->bytes && start_b < start_a + a->bytes;
 }
 
 /* Queues or captures `op`. `spans` lists the memory that it touches; zeroed entries are skipped. */

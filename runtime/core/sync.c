@@ -13,7 +13,13 @@
 #define NAP (50 * XR_MICROSECOND)
 /* Work that every peer has started may still finish after one of them fails. */
 #define LAST_CHANCE (250 * XR_MILLISECOND)
+/* Once all ranks have made their calls, a long queue of healthy work looks just like a deadlock on the GPU.
+ */
+#define DEVICE_PATIENCE_MIN (60 * XR_SECOND)
 #define DRAIN_PATIENCE (5 * XR_SECOND)
+
+/* Two intervals, at a few kernels a launch, stay under the thousand or so that a stream holds. */
+enum { CHECKPOINT_LAUNCHES = 128 };
 
 typedef enum { ALL_STREAMS, ONE_STREAM, ONE_EVENT } target_kind;
 
@@ -30,12 +36,10 @@ static bool lacks_call(const xr_wait *wait, int rank)
     return !xr_calls_has_made(wait->channel, rank, wait->call);
 }
 
-/* Compares what has arrived, and blames the ranks that the queued work still lacks if they are overdue. */
+/* Blames the ranks that the queued work still lacks if they are overdue. */
 static xrun_status check_peers(xr_comm *comm, int64_t since)
 {
     xr_channel *channel = &comm->channel;
-    XR_TRY(xr_calls_poll(channel));
-    XR_TRY(xr_pairs_poll(channel));
     if (channel->calls_verified < comm->last_queued_call) {
         xr_wait calls = {channel, lacks_call, .call = channel->calls_verified + 1, .started = since};
         XR_TRY(xr_wait_check(&calls));
@@ -55,7 +59,7 @@ static xrun_status check_backend(xr_comm *comm)
     xr_saved_error cause;
     xr_error_save(&cause);
     if (status == XRUN_ERROR_TIMEOUT)
-        XR_TRY(check_peers(comm, 1));
+        XR_TRY(check_peers(comm, 1)); /* as if this wait had begun long ago */
     /* NCCL often hears of a peer's death first; the job knows whose it was. */
     if (xr_channel_is_doomed(&comm->channel))
         return xr_verdict_raise(&comm->channel);
@@ -65,7 +69,14 @@ static xrun_status check_backend(xr_comm *comm)
 static xrun_status watch_busy(xr_comm *comm, int64_t since, int64_t now)
 {
     xr_channel *channel = &comm->channel;
-    XR_TRY(check_peers(comm, since));
+    XR_TRY(xr_calls_poll(channel));
+    XR_TRY(xr_pairs_poll(channel));
+    /* The timeout is for one call, however many this rank has queued ahead of a slow peer. */
+    uint64_t progress = channel->calls_verified - channel->open_pairs;
+    if (progress != comm->peer_progress || comm->stalled_since < since)
+        comm->stalled_since = now;
+    comm->peer_progress = progress;
+    XR_TRY(check_peers(comm, comm->stalled_since));
     XR_TRY(check_backend(comm));
     if (xr_channel_is_doomed(channel)) {
         if (comm->doom_seen == 0)
@@ -74,11 +85,12 @@ static xrun_status watch_busy(xr_comm *comm, int64_t since, int64_t now)
             return xr_verdict_raise(channel);
     }
     int64_t timeout = channel->self->timeout_ns;
-    if (timeout == 0 || now - since < timeout + XR_SECOND)
+    int64_t patience = timeout < DEVICE_PATIENCE_MIN ? DEVICE_PATIENCE_MIN : timeout;
+    if (timeout == 0 || channel->size == 1 || now - comm->stalled_since < patience + XR_SECOND)
         return XRUN_OK;
     xr_error_record(XRUN_ERROR_TIMEOUT,
                     "every rank made its calls, but the GPU did not finish them within %g s",
-                    (double)timeout / 1e9);
+                    (double)patience / 1e9);
     return xr_verdict_from_error(channel, XRUN_ERROR_TIMEOUT);
 }
 
@@ -163,6 +175,24 @@ xrun_status xr_await_stream(xrun_context *context, void *stream)
 xrun_status xr_await_event(xrun_context *context, void *event)
 {
     return await(context, ONE_EVENT, event);
+}
+
+xrun_status xr_pace_launch(xrun_context *context)
+{
+    if (context->capture != NULL || ++context->streams.launches % CHECKPOINT_LAUNCHES != 0)
+        return XRUN_OK;
+    XR_LIST_FOR_EACH (xr_comm, comm, &context->comms) {
+        xr_channel *channel = &comm->channel;
+        if (!comm->busy || channel->failure != XRUN_OK)
+            continue;
+        channel->in_call = false;
+        XR_TRY(xr_calls_settle_through(channel, comm->checkpoint_call));
+        if (comm->had_open_pairs)
+            XR_TRY(xr_pairs_flush(channel, true));
+        comm->checkpoint_call = comm->last_queued_call;
+        comm->had_open_pairs = channel->open_pairs > 0;
+    }
+    return XRUN_OK;
 }
 
 static size_t count_failed(const xrun_context *context)

@@ -12,6 +12,12 @@ xrun_status xr_await_stream(xrun_context *context, void *stream);
 xrun_status xr_await_event(xrun_context *context, void *event);
 
 /*
+ * Call before each launch. A launch into a full queue blocks in the driver, with no deadline, so this rank
+ * may not queue much behind work whose peers have not come.
+ */
+xrun_status xr_pace_launch(xrun_context *context);
+
+/*
  * For teardown: waits until all streams are idle, logging errors. After a failure it waits only briefly, and
  * returns false if work is still running. `closing` is the communicator about to go, or NULL.
  */

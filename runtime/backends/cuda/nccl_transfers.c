@@ -18,9 +18,12 @@ static void *nccl_of(const xr_transfer *transfer)
     return ((const xr_cuda_comm *)transfer->comm->native)->nccl;
 }
 
+/* The path of the transfers in the batch at hand, until they have started. */
+static const char selected[] = "";
+
 static bool needs_nccl(const xr_transfer *transfer)
 {
-    return transfer->path == NULL && transfer->count > 0;
+    return transfer->path == selected && transfer->count > 0;
 }
 
 /* Gather, scatter and all-to-all are sends and receives inside NCCL too, and older releases lack them. */
@@ -107,6 +110,8 @@ static uint64_t batch_hash(const xr_transfer *transfers, size_t count, bool capt
     uint64_t hash = 1 + captured;
     for (size_t i = 0; i < count; i++) {
         const xr_transfer *transfer = &transfers[i];
+        if (transfer->path != selected)
+            continue;
         uint64_t in_windows = (transfer->send.window != NULL) + 2 * (transfer->recv.window != NULL);
         hash = xr_hash_word(hash, (uint64_t)transfer->peer << 32 | (uint64_t)transfer->kind << 24 |
                                       (uint64_t)transfer->dtype << 16 | (uint64_t)transfer->reduction << 8 |
@@ -128,7 +133,9 @@ static xrun_status await_peers_if_new(const xr_cuda *cuda, const xr_transfer *tr
         return XRUN_OK;
     for (size_t i = 0; i < count; i++) {
         xr_channel *channel = &transfers[i].comm->channel;
-        bool is_pairwise = transfers[i].kind == XR_SEND || transfers[i].kind == XR_RECV;
+        bool is_pairwise = xr_transfer_is_pairwise(&transfers[i]);
+        if (transfers[i].path != selected)
+            continue;
         if (!is_pairwise || transfers[i].of_all_to_all)
             XR_TRY(xr_calls_settle(channel));
         if (is_pairwise)
@@ -149,12 +156,15 @@ static int enqueue_group(const xr_nccl_api *api, const xr_transfer *transfers, s
     return result != XR_NCCL_SUCCESS ? result : ended;
 }
 
-xrun_status xr_cuda_nccl_transfers(xr_cuda *cuda, xr_transfer *transfers, size_t count)
+xrun_status xr_cuda_nccl_transfers(xr_cuda *cuda, xr_transfer *transfers, size_t count, bool with_pairs)
 {
     const xr_nccl_api *api = &cuda->nccl;
     bool any = false;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        if (transfers[i].path == NULL && (with_pairs || !xr_transfer_is_pairwise(&transfers[i])))
+            transfers[i].path = selected;
         any |= needs_nccl(&transfers[i]);
+    }
     int started = XR_NCCL_SUCCESS;
     if (any) {
         XR_TRY(await_peers_if_new(cuda, transfers, count));
@@ -163,7 +173,7 @@ xrun_status xr_cuda_nccl_transfers(xr_cuda *cuda, xr_transfer *transfers, size_t
     }
     for (size_t i = 0; i < count; i++) {
         xr_transfer *transfer = &transfers[i];
-        if (transfer->path != NULL)
+        if (transfer->path != selected)
             continue;
         transfer->path = "nccl";
         XR_TRY(xr_nccl_status(api, xr_nccl_finish(api, nccl_of(transfer), started), "NCCL"));

@@ -6,28 +6,32 @@ static xrun_status compute(xr_backend *backend, const xr_compute_op *op, void *s
     return xr_compute_launch(((xr_cuda *)backend)->compute, op, stream);
 }
 
-/* Sets the transfer's path if one of our all-reduces takes it. */
-static xrun_status try_own_all_reduce(xr_cuda *cuda, xr_transfer *transfer, bool grouped)
+/* It depends on the call alone, and not on its group, which may differ from rank to rank. */
+static xrun_algo choose_algo(const xr_transfer *transfer)
 {
-    transfer->path = NULL;
     if (transfer->workspace == NULL || transfer->count == 0)
-        return XRUN_OK;
-    const xr_team *team = xr_cuda_team(transfer->comm);
-    xrun_algo algo = transfer->algo;
-    /* NCCL runs a group's calls as one kernel, which ours cannot join. */
-    if (algo == XRUN_ALGO_AUTO)
-        algo = grouped ? XRUN_ALGO_NCCL : xr_all_reduce_choose(team, transfer->workspace, transfer);
-    if (algo == XRUN_ALGO_NCCL)
-        return XRUN_OK;
-    return xr_all_reduce_launch(cuda->kernels, team, transfer->workspace, transfer, algo, &transfer->path);
+        return XRUN_ALGO_NCCL;
+    if (transfer->algo != XRUN_ALGO_AUTO)
+        return transfer->algo;
+    return xr_all_reduce_choose(xr_cuda_team(transfer->comm), transfer->workspace, transfer);
 }
 
+/* Collectives keep their order around our own kernels. Sends and receives all start together, at the end. */
 static xrun_status transfer(xr_backend *backend, xr_transfer *transfers, size_t count)
 {
     xr_cuda *cuda = (xr_cuda *)backend;
-    for (size_t i = 0; i < count; i++)
-        XR_TRY(try_own_all_reduce(cuda, &transfers[i], count > 1));
-    return xr_cuda_nccl_transfers(cuda, transfers, count);
+    size_t started = 0;
+    for (size_t i = 0; i < count; i++) {
+        xr_transfer *next = &transfers[i];
+        xrun_algo algo = choose_algo(next);
+        if (algo == XRUN_ALGO_NCCL)
+            continue;
+        XR_TRY(xr_cuda_nccl_transfers(cuda, transfers + started, i - started, false));
+        XR_TRY(xr_all_reduce_launch(cuda->kernels, xr_cuda_team(next->comm), next->workspace, next, algo,
+                                    &next->path));
+        started = i + 1;
+    }
+    return xr_cuda_nccl_transfers(cuda, transfers, count, true);
 }
 
 static int gemm_configs(xr_backend *backend, int a_format, int b_format, const char *const **names)
@@ -80,7 +84,7 @@ static xrun_status gemm(xr_backend *backend, const xr_gemm_op *op, void *stream,
     *path = "gemm then nccl";
     xr_transfer sum = {XR_ALL_REDUCE,          op->comm,        stream,          op->output,
                        .count = op->m * op->n, .send = op->out, .recv = op->out, .epilogue = op->epilogue};
-    return xr_cuda_nccl_transfers(cuda, &sum, 1);
+    return xr_cuda_nccl_transfers(cuda, &sum, 1, false);
 }
 
 static xrun_status matmul(xr_backend *backend, const xr_gemm_op *op, void *stream, const char **path)

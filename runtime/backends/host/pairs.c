@@ -169,7 +169,7 @@ static void plan(const xr_transfer *transfers, size_t count, batch *work)
 {
     for (size_t i = 0; i < count; i++) {
         const xr_transfer *transfer = &transfers[i];
-        if (transfer->kind != XR_SEND && transfer->kind != XR_RECV)
+        if (!xr_transfer_is_pairwise(transfer))
             continue;
         if (transfer->peer != transfer->comm->channel.rank) {
             progress item = {transfer, .direction = transfer->kind == XR_SEND ? XR_SENDING : XR_RECEIVING};

@@ -249,6 +249,64 @@ static void a_timeout_releases_nccls_kernels(void **state)
     on_fake_gpus(2, absent_peer);
 }
 
+static void slow_peer(test_rank *self)
+{
+    xrun_tensor x = test_window(self, XRUN_F32, 4, 1);
+    assert_ok(xrun_all_reduce(self->context, self->world, &x, NULL, &with_nccl));
+    assert_ok(xrun_set_timeout(self->context, 1));
+    for (int call = 0; call < 8; call++) {
+        assert_ok(xrun_sleep(self->context, self->rank == 1 ? 0.2 : 0));
+        assert_ok(xrun_all_reduce(self->context, self->world, &x, NULL, &with_nccl));
+    }
+    driver->busy_until = self->rank == 0 ? xrun_now() + 2.2 : 0;
+    assert_ok(xrun_sync(self->context));
+}
+
+static void the_timeout_is_for_one_call_and_not_for_the_queue(void **state)
+{
+    on_fake_gpus(2, slow_peer);
+}
+
+static void queues_behind_a_missing_peer(test_rank *self)
+{
+    xrun_tensor x = test_window(self, XRUN_F32, 4, 1);
+    xrun_comm other = 0;
+    assert_ok(xrun_comm_split(self->context, self->world, 0, 0, &other));
+    assert_ok(xrun_all_reduce(self->context, other, &x, NULL, &with_nccl));
+    if (self->rank == 0) {
+        assert_ok(xrun_set_timeout(self->context, 0.2));
+        xrun_status status = xrun_all_reduce(self->context, other, &x, NULL, &with_nccl);
+        for (int launch = 0; launch < 300 && status == XRUN_OK; launch++)
+            status = xrun_tensor_fill(self->context, &x, 1, 0);
+        assert_fails(status, XRUN_ERROR_TIMEOUT, "rank 1 did not arrive");
+    }
+    assert_ok(xrun_barrier(self->context, self->world));
+}
+
+static void local_work_cannot_fill_the_queue_behind_a_missing_peer(void **state)
+{
+    on_fake_gpus(2, queues_behind_a_missing_peer);
+}
+
+static void uneven_group(test_rank *self)
+{
+    xrun_tensor x = test_window(self, XRUN_F32, 4, 1);
+    xrun_tensor y = test_tensor(self, XRUN_F32, 4, 1);
+    assert_ok(xrun_group_begin(self->context));
+    if (self->rank < 2)
+        assert_ok(
+            (self->rank == 0 ? xrun_send : xrun_recv)(self->context, self->world, &y, 1 - self->rank, 0));
+    assert_ok(xrun_all_reduce(self->context, self->world, &x, NULL, NULL));
+    assert_ok(xrun_group_end(self->context));
+    assert_string_equal(xrun_last_path(self->context), "oneshot");
+    assert_int_equal(self->rank < 2, strstr(driver->calls, "ncclGroupEnd") != NULL);
+}
+
+static void ranks_pick_one_algorithm_whatever_else_they_group(void **state)
+{
+    on_fake_gpus(3, uneven_group);
+}
+
 static void differing_counts(test_rank *self)
 {
     xrun_tensor x = test_tensor(self, XRUN_F32, 4 + (uint64_t)self->rank, 1);
@@ -356,6 +414,9 @@ int main(void)
         TEST(a_registration_that_nccl_does_not_honour_is_shown),
         TEST(a_failure_inside_nccl_fails_the_communicator),
         TEST(a_timeout_releases_nccls_kernels),
+        TEST(the_timeout_is_for_one_call_and_not_for_the_queue),
+        TEST(local_work_cannot_fill_the_queue_behind_a_missing_peer),
+        TEST(ranks_pick_one_algorithm_whatever_else_they_group),
         TEST(a_mismatch_never_reaches_nccl),
         TEST(teardown_goes_graphs_windows_memory_communicator),
         TEST(a_reused_window_waits_for_other_streams_only),

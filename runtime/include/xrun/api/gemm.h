@@ -33,6 +33,13 @@ typedef struct xrun_gemm_options {
 xrun_status xrun_gemm_run(xrun_context *context, xrun_gemm gemm, const xrun_matrix *a, const xrun_matrix *b,
                           const xrun_tensor *out, const xrun_gemm_options *options);
 
+/*
+ * Gives the error that a run would, but for its `out` and for a `norm_out` that is NULL. A caller that takes
+ * those from the pool asks first, so that a bad call changes nothing.
+ */
+xrun_status xrun_gemm_check(xrun_context *context, xrun_gemm gemm, const xrun_matrix *a, const xrun_matrix *b,
+                            const xrun_gemm_options *options);
+
 /* This rank's product alone, with the same kernels: the first half of the unfused path. */
 xrun_status xrun_gemm_multiply(xrun_context *context, xrun_gemm gemm, const xrun_matrix *a,
                                const xrun_matrix *b, const xrun_tensor *out,
