@@ -5,8 +5,12 @@
 #include <hwloc.h>
 #include <string.h>
 
-/* These would start GPU drivers, or move the calling thread to every CPU in turn, before a rank is bound. */
-static const char *const unwanted_components[] = {"cuda", "gl", "levelzero", "nvml", "opencl", "rsmi", "x86"};
+/*
+ * These would start GPU drivers, or move the calling thread to every CPU in turn (x86). On Linux, hwloc finds
+ * PCI devices without its pci plugin, which leaks.
+ */
+static const char *const unwanted_components[] = {"cuda",   "gl",  "levelzero", "nvml",
+                                                  "opencl", "pci", "rsmi",      "x86"};
 
 static bool discover(hwloc_topology_t machine)
 {
