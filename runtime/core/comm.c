@@ -84,6 +84,7 @@ xrun_status xr_comm_await_idle(xr_comm *comm)
 static void release_queued_work(void *user)
 {
     xr_comm *comm = user;
+    comm->failed_while_busy = comm->busy;
     if (comm->native != NULL)
         comm->context->backend->comms.abort(comm);
 }
@@ -173,6 +174,7 @@ xrun_status xrun_reset(xrun_context *context, xrun_comm *world)
     xr_group_discard(context);
     xrun_graph_cancel(context);
     xr_comms_close_all(context);
+    context->unreported.status = XRUN_OK;
     context->self.interrupts_seen = context->self.job->state->interrupts;
     return xrun_world(context, world);
 }
@@ -291,7 +293,7 @@ static void destroy_childless(xr_comm *comm)
     xrun_context *context = comm->context;
     xr_cleanups_skip(comm);
     xr_graphs_close_using(context, comm->handle);
-    bool drained = xr_drain(context, comm);
+    bool drained = xr_drain(context);
     xr_gemms_close_all(comm);
     xr_pool_destroy(comm, drained);
     xr_workspaces_close_all(comm, drained);

@@ -38,8 +38,11 @@ typedef struct xr_comm {
     struct xr_workspace *private_workspace;
     uint32_t workspaces_made;
     uint32_t splits;
+    bool ran_out_of_memory; /* in the latest collective allocation, on some rank, and not by an injected fault
+                             */
 
     bool busy; /* it has queued work that no wait for all streams has seen finish */
+    bool failed_while_busy;
     uint64_t last_queued_call;
     uint64_t checkpoint_call; /* the latest queued call at the last checkpoint; see xr_pace_launch */
     bool had_open_pairs;      /* likewise */

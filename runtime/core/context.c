@@ -140,7 +140,9 @@ static void close_everything(xrun_context *context)
         xr_report_leaks(context);
     xr_graphs_close_using(context, 0);
     xr_comms_close_all(context);
-    bool drained = xr_drain(context, NULL);
+    bool drained = xr_drain(context);
+    if (context->unreported.status != XRUN_OK)
+        xr_log(context, "while closing: %s", context->unreported.message);
     if (context->tracer != NULL)
         xr_tracing_shutdown(context);
     xr_buffers_close_all(context, drained);
@@ -193,8 +195,11 @@ xrun_status xrun_sleep(xrun_context *context, double seconds)
         return xr_fail(XRUN_ERROR_ARGUMENT, "cannot sleep for %g seconds", seconds);
     int64_t end = xr_clock_ns() + xr_timeout_ns(seconds);
     for (;;) {
-        XR_TRY(check_job(context));
+        xrun_status status = check_job(context);
         int64_t left = end - xr_clock_ns();
+        /* After a peer's failure, a short sleep still fits the time that a rank has to clean up. */
+        if (status != XRUN_OK && (status != XRUN_ERROR_PEER || left > XR_SECOND))
+            return status;
         if (left <= 0)
             return XRUN_OK;
         xr_sleep_ns(left < SLEEP_SLICE ? left : SLEEP_SLICE);

@@ -30,6 +30,7 @@ struct xrun_context {
     struct xr_graph *capture;
     xr_group group;
     xr_faults faults;
+    xr_saved_error unreported; /* met while closing something, and kept for the next sync */
     const char *last_path;
     struct xr_tracer *tracer;
 

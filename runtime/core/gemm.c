@@ -107,8 +107,10 @@ static void destroy(xr_gemm *gemm)
 {
     xrun_context *context = gemm->comm->context;
     xr_graphs_orphan(context, gemm->handle);
-    if (gemm->scratch != NULL)
-        xrun_buffer_drop(context, gemm->scratch->handle);
+    for (size_t i = 0; i < XR_COUNT_OF(gemm->scratch); i++) {
+        if (gemm->scratch[i] != NULL)
+            xrun_buffer_drop(context, gemm->scratch[i]->handle);
+    }
     xr_handle_remove(&context->handles, gemm->handle);
     xr_list_remove(&gemm->link);
     free(gemm);

@@ -13,7 +13,7 @@ typedef struct xr_gemm {
     int b_format;
     xrun_dtype output;
     xrun_workspace workspace; /* 0 for the communicator's default */
-    xr_buffer *scratch;       /* rank-local; it grows with the shapes */
+    xr_buffer *scratch[2];    /* of local and of fused runs; each grows with the shapes */
     const char *const *config_names;
     int config_count;
 } xr_gemm;

@@ -8,6 +8,7 @@
 #include "core/tracing.h"
 #include "core/transfer.h"
 #include "core/tunings.h"
+#include "job/exchange.h"
 #include "job/verdict.h"
 
 #include <inttypes.h>
@@ -178,15 +179,43 @@ static int choose_config(const xr_gemm *gemm, const xr_gemm_op *op)
     return tuned >= 0 ? tuned : backend->work.gemm_choose(backend, op);
 }
 
+static void sign(const xr_gemm_op *op, xr_signature *signature)
+{
+    signature->call = XR_CALL_GEMM;
+    signature->dtype = (uint8_t)op->output;
+    signature->flags = xr_epilogue_flags(&op->epilogue);
+    signature->root = op->config;
+    signature->count = op->m;
+    signature->detail[0] = op->n;
+    signature->detail[1] = op->k;
+    signature->send_offset = (uint64_t)op->a.format << 8 | (uint64_t)op->b.format;
+}
+
+/* A fused run's scratch memory grows on all ranks at once, so they can fail together. */
+static xrun_status create_scratch(xrun_context *context, const xr_gemm_op *op, xr_signature signature,
+                                  uint64_t bytes, xr_buffer **scratch)
+{
+    if (op->comm == NULL)
+        return xr_buffer_create(context, bytes, scratch);
+    signature.flags |= XR_SIGNED_GROWING;
+    XR_TRY(xr_comm_agree(op->comm, &signature));
+    xrun_status status = xr_vote(&op->comm->channel, xr_buffer_create(context, bytes, scratch),
+                                 "allocate the GEMM's scratch memory");
+    if (status != XRUN_OK && *scratch != NULL)
+        xrun_buffer_drop(context, (*scratch)->handle);
+    return status;
+}
+
 /* Outgrown scratch memory is dropped, not closed: graphs that were captured with it keep it. */
-static xrun_status attach_scratch(xrun_context *context, xr_buffer **scratch, run *self)
+static xrun_status attach_scratch(xrun_context *context, xr_buffer **scratch, const xr_signature *signature,
+                                  run *self)
 {
     uint64_t bytes = context->backend->work.gemm_scratch_bytes(context->backend, &self->op);
     if (bytes == 0)
         return XRUN_OK;
     if (*scratch == NULL || (*scratch)->bytes < bytes) {
         xr_buffer *larger = NULL;
-        XR_TRY(xr_buffer_create(context, bytes, &larger));
+        XR_TRY(create_scratch(context, &self->op, *signature, bytes, &larger));
         if (*scratch != NULL)
             xrun_buffer_drop(context, (*scratch)->handle);
         larger->exclusive = true;
@@ -203,14 +232,6 @@ static xrun_status post_and_launch(xrun_context *context, const xr_gemm_op *op, 
     xr_backend *backend = context->backend;
     if (op->comm == NULL)
         return backend->work.gemm(backend, op, stream, &context->last_path);
-    signature->call = XR_CALL_GEMM;
-    signature->dtype = (uint8_t)op->output;
-    signature->flags = xr_epilogue_flags(&op->epilogue);
-    signature->root = op->config;
-    signature->count = op->m;
-    signature->detail[0] = op->n;
-    signature->detail[1] = op->k;
-    signature->send_offset = (uint64_t)op->a.format << 8 | (uint64_t)op->b.format;
     XR_TRY(xr_comm_post_work(op->comm, signature));
     return xr_comm_outcome(op->comm, backend->work.gemm(backend, op, stream, &context->last_path));
 }
@@ -253,7 +274,8 @@ static xrun_status multiply(xrun_context *context, xrun_gemm handle, const xrun_
         XR_TRY(attach_workspace(gemm, &self, &signature));
     XR_TRY(check_overlaps(&self));
     self.op.config = options.config != 0 ? options.config - 1 : choose_config(gemm, &self.op);
-    XR_TRY(attach_scratch(context, &gemm->scratch, &self));
+    sign(&self.op, &signature);
+    XR_TRY(attach_scratch(context, &gemm->scratch[fused], &signature, &self));
     if (context->capture != NULL) {
         XR_TRY(xr_capture_need(context, gemm->comm->handle));
         XR_TRY(xr_capture_need(context, handle));

@@ -66,9 +66,19 @@ static xrun_status make_room(xr_comm *comm, uint64_t bytes)
     return evict_down_to(comm, ceiling > bytes ? ceiling - bytes : 0);
 }
 
+static xrun_status create_memory(xr_comm *comm, uint64_t bytes, xr_symmetric *memory)
+{
+    const xrun_pool_stats *stats = &comm->pool.stats;
+    xrun_status status = xr_symmetric_create(comm, bytes, true, memory);
+    if (!comm->ran_out_of_memory || stats->in_use == stats->buffers || bytes > comm->layout.memory_bytes)
+        return status;
+    XR_TRY(evict_down_to(comm, 0));
+    return xr_symmetric_create(comm, bytes, false, memory);
+}
+
 static xrun_status allocate(xr_comm *comm, xr_window *window, uint64_t bytes, bool require)
 {
-    XR_TRY(xr_symmetric_create(comm, bytes, true, &window->memory));
+    XR_TRY(create_memory(comm, bytes, &window->memory));
     xrun_status status = xr_symmetric_register(comm, &window->memory);
     if (status == XRUN_OK)
         return XRUN_OK;

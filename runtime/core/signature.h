@@ -32,6 +32,7 @@ enum {
     XR_SIGNED_RESIDUAL = 4,
     XR_SIGNED_NORM = 8,
     XR_SIGNED_REQUIRED = 16,
+    XR_SIGNED_GROWING = 32, /* a GEMM's first part, where its scratch memory has to grow */
 };
 
 /*

@@ -63,12 +63,15 @@ static xrun_status take_step(xr_comm *comm, xr_symmetric *memory, xr_step step, 
     if (channel->failure != XRUN_OK)
         return xr_verdict_raise(channel);
     /* The communicator survives a driver's refusal here, which is what the kind "memory" promises. */
-    return xr_vote(channel, status == XRUN_ERROR_BACKEND ? XRUN_ERROR_MEMORY : status, goal);
+    status = xr_vote(channel, status == XRUN_ERROR_BACKEND ? XRUN_ERROR_MEMORY : status, goal);
+    comm->ran_out_of_memory = step == XR_STEP_ALLOC && status == XRUN_ERROR_MEMORY;
+    return status;
 }
 
 xrun_status xr_symmetric_create(xr_comm *comm, uint64_t bytes, bool scripted, xr_symmetric *memory)
 {
     *memory = (xr_symmetric){.bytes = bytes};
+    comm->ran_out_of_memory = false;
     xr_buffers_reap(comm->context);
     comm->context->allocated_bytes += bytes;
     if (take_step(comm, memory, XR_STEP_ALLOC, scripted) != XRUN_OK ||
@@ -115,7 +118,8 @@ xrun_status xr_symmetric_add_multicast(xr_comm *comm, xr_symmetric *memory, bool
 
 void xr_symmetric_destroy(xr_comm *comm, xr_symmetric *memory, bool drained)
 {
-    if (!drained)
+    /* A peer that has yet to hear of the failure would fault on a multicast address that is half unbound. */
+    if (!drained || (memory->multicast != NULL && comm->failed_while_busy))
         return;
     comm->context->backend->symmetric.undo(comm, memory, XR_STEP_ALLOC);
     comm->context->allocated_bytes -= memory->bytes;

@@ -203,7 +203,7 @@ static size_t count_failed(const xrun_context *context)
     return count;
 }
 
-bool xr_drain(xrun_context *context, const xr_comm *closing)
+bool xr_drain(xrun_context *context)
 {
     int64_t deadline = xr_clock_ns() + DRAIN_PATIENCE;
     while (!context->streams.stuck) {
@@ -212,9 +212,8 @@ bool xr_drain(xrun_context *context, const xr_comm *closing)
         if (status == XRUN_OK)
             return true;
         /* Whoever failed or interrupted the job has reported that already. */
-        if (xr_rank_first_failed(&context->self) < 0 && !xr_rank_is_interrupted(&context->self))
-            xr_log(context, "while closing %s: %s", closing == NULL ? "xrun" : closing->channel.name,
-                   xr_error_message());
+        if (xr_rank_check_job(&context->self) == XRUN_OK && context->unreported.status == XRUN_OK)
+            xr_error_save(&context->unreported);
         /* A communicator that has just failed lets go of its work, so another wait can succeed. */
         bool may_recover =
             count_failed(context) > failed || (status == XRUN_ERROR_INTERRUPTED && xr_clock_ns() < deadline);
@@ -229,6 +228,11 @@ xrun_status xrun_sync(xrun_context *context)
 {
     XR_ENTER(context);
     XR_TRY(xr_require_free_to_wait(context, "waiting for the streams"));
+    if (context->unreported.status != XRUN_OK) {
+        xrun_status status = xr_error_restore(&context->unreported);
+        context->unreported.status = XRUN_OK;
+        return status;
+    }
     XR_TRY(xr_await_all(context));
     xr_buffers_reap(context);
     return XRUN_OK;

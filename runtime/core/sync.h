@@ -4,8 +4,6 @@
 
 #include "base/status.h"
 
-struct xr_comm;
-
 /* These report a communicator's failure once, if this rank has work or calls that it affects. */
 xrun_status xr_await_all(xrun_context *context);
 xrun_status xr_await_stream(xrun_context *context, void *stream);
@@ -18,9 +16,9 @@ xrun_status xr_await_event(xrun_context *context, void *event);
 xrun_status xr_pace_launch(xrun_context *context);
 
 /*
- * For teardown: waits until all streams are idle, logging errors. After a failure it waits only briefly, and
- * returns false if work is still running. `closing` is the communicator about to go, or NULL.
+ * For teardown: waits until all streams are idle, and keeps an error for the next sync. After a failure it
+ * waits only briefly, and returns false if work is still running.
  */
-bool xr_drain(xrun_context *context, const struct xr_comm *closing);
+bool xr_drain(xrun_context *context);
 
 #endif

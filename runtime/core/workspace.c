@@ -236,7 +236,7 @@ xrun_status xrun_workspace_close(xrun_context *context, xrun_workspace workspace
         return XRUN_OK;
     XR_TRY(xr_require_free_to_wait(context, "closing a workspace"));
     xr_graphs_orphan(context, workspace->buffer.handle);
-    destroy(workspace, xr_drain(context, workspace->buffer.comm));
+    destroy(workspace, xr_drain(context));
     return XRUN_OK;
 }
 

@@ -102,6 +102,29 @@ static void a_difference_is_found_after_the_ring_has_wrapped(void **state)
     run_ranks(3, NULL, runs_ahead);
 }
 
+static void closes_before_noticing(test_rank *self)
+{
+    xrun_context *context = self->context;
+    xrun_window window = {.struct_size = sizeof(window)};
+    xrun_comm child = 0;
+    assert_ok(xrun_comm_split(context, self->world, 0, 0, &child));
+    assert_ok(xrun_pool_reserve(context, child, 4096));
+    if (self->rank == 1)
+        assert_ok(xrun_barrier(context, self->world));
+    xrun_status status = xrun_window_acquire(context, child, 8 + (uint64_t)self->rank, false, &window);
+    assert_int_equal(status, self->rank == 0 ? XRUN_OK : XRUN_ERROR_MISMATCH);
+    if (self->rank == 0)
+        assert_ok(xrun_barrier(context, self->world));
+    assert_ok(xrun_comm_close(context, child));
+    assert_int_equal(xrun_sync(context), self->rank == 0 ? XRUN_ERROR_MISMATCH : XRUN_OK);
+    assert_ok(xrun_sync(context));
+}
+
+static void an_error_met_while_closing_reaches_the_next_sync(void **state)
+{
+    run_ranks(2, NULL, closes_before_noticing);
+}
+
 static void labelled_calls(test_rank *self)
 {
     xrun_tensor x = test_tensor(self, self->rank == 0 ? XRUN_F32 : XRUN_I32, 4, 1);
@@ -215,6 +238,7 @@ int main(void)
         cmocka_unit_test(cleanups_run_once_newest_first_despite_failures),
         cmocka_unit_test(stale_and_foreign_handles_are_errors),
         cmocka_unit_test(a_difference_is_found_after_the_ring_has_wrapped),
+        cmocka_unit_test(an_error_met_while_closing_reaches_the_next_sync),
         cmocka_unit_test(a_mismatch_blames_the_minority_and_shows_each_site),
         cmocka_unit_test(a_window_in_the_roots_graph_is_held_on_every_rank),
         cmocka_unit_test(dropped_memory_outlives_the_graph_that_uses_it),

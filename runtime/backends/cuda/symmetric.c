@@ -65,8 +65,11 @@ static xrun_status register_window(xr_comm *comm, xr_symmetric *memory)
                        "the GPU has no virtual memory management, which windows need");
     xr_nccl_request request = {XR_NCCL_REGISTER, ((const xr_cuda_comm *)comm->native)->nccl,
                                .pointer = memory->local, .bytes = memory->bytes};
-    XR_TRY(xr_cuda_call_nccl(comm, &request));
-    ((xr_cuda_symmetric *)memory->native)->registration = request.window;
+    xr_cuda_symmetric *native = memory->native;
+    xrun_status status = xr_cuda_call_nccl(comm, &request);
+    native->is_inside_nccl = status != XRUN_OK && cuda->wedged;
+    XR_TRY(status);
+    native->registration = request.window;
     if (!is_real_window(cuda, request.window))
         return xr_fail(
             XRUN_ERROR_UNSUPPORTED,
@@ -102,6 +105,8 @@ static void undo(xr_comm *comm, xr_symmetric *memory, xr_step first)
         return;
     if (native->registration != NULL)
         xr_cuda_deregister(comm, native->registration);
+    if (native->is_inside_nccl)
+        native->ranks[comm->channel.rank] = (xr_mapping){0};
     if (!cuda->has_virtual_memory && memory->local != NULL)
         cuda->device.driver.cuMemFree((CUdeviceptr)memory->local);
     for (int rank = 0; rank < comm->channel.size && cuda->has_virtual_memory; rank++) {

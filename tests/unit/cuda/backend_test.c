@@ -158,6 +158,23 @@ static void running_out_of_multicast_slots_is_explained(void **state)
     on_fake_gpus(2, five_workspaces);
 }
 
+static void full_gpu(test_rank *self)
+{
+    xrun_pool_stats stats = {.struct_size = sizeof(stats)};
+    assert_ok(xrun_pool_reserve(self->context, self->world, 1));
+    plant(self);
+    test_window(self, XRUN_U8, FAKE_GRANULARITY + 1, 0);
+    assert_ok(xrun_pool_get_stats(self->context, self->world, &stats));
+    assert_true(stats.buffers == 1 && stats.evictions == 1);
+    assert_nothing_leaks(self);
+}
+
+static void a_full_gpu_evicts_idle_windows_and_tries_again(void **state)
+{
+    planted = "cuMemCreate:2:1";
+    on_fake_gpus(2, full_gpu);
+}
+
 static void without_peers(test_rank *self)
 {
     xrun_workspace_info info;
@@ -410,6 +427,7 @@ int main(void)
         TEST(a_failed_step_on_one_rank_unwinds_on_all),
         TEST(fabric_manager_faults_fall_back_or_are_retried),
         TEST(running_out_of_multicast_slots_is_explained),
+        TEST(a_full_gpu_evicts_idle_windows_and_tries_again),
         TEST(gpus_without_peer_access_use_nccl_and_say_so),
         TEST(a_registration_that_nccl_does_not_honour_is_shown),
         TEST(a_failure_inside_nccl_fails_the_communicator),

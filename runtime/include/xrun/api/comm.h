@@ -45,7 +45,8 @@ xrun_status xrun_comm_abort(xrun_context *context, xrun_comm comm);
 
 /*
  * Closes, newest first within each step: the communicators split from it, its clean-ups, graphs, GEMMs,
- * windows and workspaces, and then itself. It waits for this rank's queued work unless it has failed.
+ * windows and workspaces, and then itself. It waits for this rank's queued work unless it has failed; an
+ * error in that work is kept for the next xrun_sync.
  */
 xrun_status xrun_comm_close(xrun_context *context, xrun_comm comm);
 
