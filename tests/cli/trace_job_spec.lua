@@ -32,18 +32,17 @@ describe("a traced job", function()
   end)
 
   local starters = {
-    ["--trace"] = function(script, timeout)
-      local args = { "-n", 3, "--timeout", timeout, "--trace", "trace.json", "-e", script }
-      return shell.xrun(args, { cwd = folder })
+    ["--trace"] = function(script)
+      return shell.xrun({ "-n", 3, "--trace", "trace.json", "-e", script }, { cwd = folder })
     end,
-    ["xr.trace.start"] = function(script, timeout)
-      return shell.xrun({ "-n", 3, "--timeout", timeout, "-e", script, "trace.json" }, { cwd = folder })
+    ["xr.trace.start"] = function(script)
+      return shell.xrun({ "-n", 3, "-e", script, "trace.json" }, { cwd = folder })
     end,
   }
 
   for how, run in pairs(starters) do
     it("under " .. how .. " writes one file for all ranks, wherever the script has moved", function()
-      local result = run(PRELUDE .. "require('lfs').chdir '/' xr.trace.pop()", 60)
+      local result = run(PRELUDE .. "require('lfs').chdir '/' xr.trace.pop()")
       assert.same({ 0, "" }, { result.status, result.stderr })
       assert.same({ "trace.json" }, traces.files_in(folder))
       local slices = traces.select(traces.read(path), { name = "all_reduce" })
@@ -57,8 +56,8 @@ describe("a traced job", function()
 
     for _, ending in ipairs(ENDINGS) do
       it(("under %s leaves a trace when a rank %s"):format(how, ending[1]), function()
-        local script = ("if world.rank == 1 then xr.sleep(0.3) %s end world:all_reduce(x)"):format(ending[2])
-        assert.equal(ending.status, run(PRELUDE .. script, ending.timeout or 60).status)
+        local script = "xr.set_timeout(%g) if world.rank == 1 then xr.sleep(0.3) %s end world:all_reduce(x)"
+        assert.equal(ending.status, run(PRELUDE .. script:format(ending.timeout or 60, ending[2])).status)
         assert.same({ "trace.json" }, traces.files_in(folder))
         local trace, summary = traces.read(path), traces.summary(path)
         assert.equal(ending.call, traces.select(trace, { name = "all_reduce", pid = 0 })[2].args.status)
@@ -78,7 +77,7 @@ describe("a traced job", function()
       assert(not pcall(function() world:all_reduce(x:view(0, world.rank + 1)) xr.sync() end))
       xr.trace.stop()
       assert(#xr.trace.summary((...)).ranks == 3)]]
-    local result = starters["xr.trace.start"](PRELUDE .. script, 60)
+    local result = starters["xr.trace.start"](PRELUDE .. script)
     assert.equal(0, result.status, result.stderr)
     assert.same({ "trace.json" }, traces.files_in(folder))
   end)
