@@ -137,15 +137,6 @@ local function read_options(handle, options)
   return shared
 end
 
----@param handle integer
----@param left any an xrun_matrix
----@param right any
----@return integer config
-local function choose(handle, left, right)
-  errors.check(native.xrun_gemm_choose(context.get(), handle, left, right, int_out))
-  return int_out[0]
-end
-
 ---Takes pool windows for the results that `options` names no tensor for.
 ---@param self xrun.Gemm
 ---@param handle integer
@@ -156,7 +147,8 @@ end
 ---@return xrun.Tensor? normalised
 local function take_results(self, handle, left, right, options)
   results.refuse_in_capture(options.out and "norm.out" or "out")
-  choose(handle, left, right) -- refuses bad operands while the pool is still untouched
+  -- A bad call must fail before it takes a window, which the peers would count as a collective call.
+  errors.check(native.xrun_gemm_check(context.get(), handle, left, right, shared))
   local extents = matrix.product_shape(left, right)
   local sum = not options.out and results.take(self._parent, self.output, extents) or nil
   if not options.norm or options.norm.out then
@@ -226,7 +218,9 @@ end
 ---@param b xrun.Matrix
 ---@return integer config the one that a run without `config` would use
 function Gemm:choose(a, b)
-  return choose(handle_for(self, b), matrix.operands(a, b))
+  local handle, left, right = handle_for(self, b), matrix.operands(a, b)
+  errors.check(native.xrun_gemm_choose(context.get(), handle, left, right, int_out))
+  return int_out[0]
 end
 
 ---Collective: times every configuration and makes the fastest the choice for this shape, in later jobs too.

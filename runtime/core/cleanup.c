@@ -39,6 +39,10 @@ static xr_cleanup *take_next(xrun_context *context, xrun_comm handle)
     XR_LOCK(context);
     if (entered_ == NULL)
         return NULL;
+    if (handle == 0) { /* everything is ending, and the clean-ups may want to wait */
+        xr_group_discard(context);
+        xrun_graph_cancel(context);
+    }
     const xr_comm *comm = xr_handle_find(&context->handles, handle, XR_KIND_COMM);
     xr_cleanup *cleanup = comm == NULL && handle != 0 ? NULL : first_in_order(context, comm);
     if (cleanup != NULL)

@@ -57,6 +57,8 @@ xrun_status xr_comm_post_work(xr_comm *comm, xr_signature *signature)
     XR_TRY(xr_calls_post(&comm->channel, signature, context->checks));
     if (context->capture != NULL || context->backend->synchronous)
         return XRUN_OK; /* the peers are compared before anything runs */
+    /* Without the fence, two ranks could each look before the other's post has landed, and both launch. */
+    atomic_thread_fence(memory_order_seq_cst);
     if (context->checks)
         XR_TRY(xr_calls_poll(&comm->channel));
     comm->busy = true;
@@ -171,8 +173,6 @@ xrun_status xrun_reset(xrun_context *context, xrun_comm *world)
     XR_REQUIRE(world);
     xr_cleanups_run(context, 0);
     XR_ENTER(context);
-    xr_group_discard(context);
-    xrun_graph_cancel(context);
     xr_comms_close_all(context);
     context->unreported.status = XRUN_OK;
     context->self.interrupts_seen = context->self.job->state->interrupts;

@@ -1,5 +1,5 @@
--- Communicators that fail on purpose. On a GPU, only the specs tagged #gpu_fault run: in those, no NCCL
--- kernel is left waiting.
+-- Communicators that fail on purpose. On a GPU, only the specs tagged #gpu_fault run: in those, no
+-- symmetric NCCL kernel is left waiting, since they ignore an abort.
 local t = require "tests.spec.support.helpers"
 local xr = require "xrun"
 
@@ -46,7 +46,7 @@ describe("a mismatch", function()
     mentions(ends_in("mismatch", { last }, body), "rank " .. last, ...)
   end
 
-  it("of counts shows both, with each side's line", function()
+  it_anywhere("of counts shows both, with each side's line #gpu_fault", function()
     local usual, odd = t.here(5), t.here(3)
     mismatch(function(comm)
       if is_odd_one then
@@ -81,7 +81,7 @@ describe("a mismatch", function()
     end, "oneshot", "twoshot")
   end)
 
-  it("of order", function()
+  it_anywhere("of order #gpu_fault", function()
     mismatch(function(comm)
       local x = xr.tensor("f32", 8)
       comm[either("all_reduce", "broadcast")](comm, x)
@@ -149,7 +149,7 @@ describe("a mismatch", function()
     end, "graph")
   end)
 
-  it("of GEMM shapes", function()
+  it_anywhere("of GEMM shapes #gpu_fault", function()
     mismatch(function(comm)
       local gemm = comm:gemm_allreduce { input = "bf16", workspace = comm:workspace { size = 4096 } }
       local m = either(2, 3)
@@ -157,7 +157,7 @@ describe("a mismatch", function()
     end, "gemm")
   end)
 
-  it("of a send and its receive", function()
+  it_anywhere("of a send and its receive #gpu_fault", function()
     local message = ends_in("mismatch", { 1 }, function(comm)
       if rank == 0 then
         comm:send(xr.tensor("f32", 128), 1)
@@ -194,16 +194,16 @@ end)
 
 describe("a timeout", function()
   -- The late ranks come only once the others have given up.
-  local function times_out(late, body)
+  local function times_out(late, body, prepare)
     local is_late = false
     for _, late_rank in ipairs(late) do
       is_late = is_late or late_rank == rank
     end
     return ends_in("timeout", late, function(comm)
-      local succeeded, failure = true, nil
+      local succeeded, failure, prepared = true, nil, prepare and prepare(comm)
       if not is_late then
         succeeded, failure = pcall(t.with_timeout, 0.3, function()
-          body(comm)
+          body(comm, prepared)
           xr.sync()
           comm:barrier()
         end)
@@ -213,12 +213,34 @@ describe("a timeout", function()
     end)
   end
 
-  it("names the rank that skips a collective", function()
+  it_anywhere("names the rank that skips a collective #gpu_fault", function()
     local message = times_out({ last }, function(comm)
       comm:all_reduce(xr.tensor("f32", 8))
     end)
     mentions(message, "rank " .. last, "all_reduce")
   end)
+
+  it_anywhere("releases a collective that NCCL has started #gpu_fault", function()
+    local function reduce(comm, x)
+      return comm:all_reduce(x or xr.tensor("i32", 8), { op = "max", algo = "nccl" })
+    end
+    times_out({ last }, reduce, reduce)
+  end)
+
+  for _, tokens in ipairs { 4, 300 } do
+    it_anywhere(("releases a fused GEMM of %d tokens #gpu_fault"):format(tokens), function()
+      times_out({ last }, function(_, run)
+        run()
+      end, function(comm)
+        local gemm = comm:gemm_allreduce { input = "bf16", workspace = comm:workspace { size = "1M" } }
+        local a, b = xr.tensor("bf16", { tokens, 64 }), xr.tensor("bf16", { 256, 64 })
+        local options = { out = gemm:run(a, b) }
+        return function()
+          gemm:run(a, b, options)
+        end
+      end)
+    end)
+  end
 
   t.only_if(size > 3, it)("names exactly the ranks that are behind", function()
     times_out({ 1, 3 }, function(comm)
