@@ -225,8 +225,9 @@ end
 function Communicator:close()
   if object.needs_closing(self, Communicator) and not self._closing then
     require_free_to_wait "closing a communicator"
+    local pointer = context.at_call_site()
     self._closing = true
-    cleanups.run(context.get(), self._handle)
+    cleanups.run(pointer, self._handle)
     self._closed = true
     errors.check(native.xrun_comm_close(context.at_call_site(), self._handle))
   end

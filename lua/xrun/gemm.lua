@@ -244,9 +244,9 @@ end
 function Gemm:close()
   if object.needs_closing(self, Gemm) then
     if self._nvfp4_handle then
-      errors.check(native.xrun_gemm_close(context.get(), self._nvfp4_handle))
+      errors.check(native.xrun_gemm_close(context.at_call_site(), self._nvfp4_handle))
     end
-    errors.check(native.xrun_gemm_close(context.get(), self._handle))
+    errors.check(native.xrun_gemm_close(context.at_call_site(), self._handle))
     self._closed = true
   end
 end

@@ -52,7 +52,7 @@ end
 ---Lets go of the windows that the graph holds, so ranks close their graphs in the same order.
 function Graph:close()
   if object.needs_closing(self, Graph) then
-    errors.check(native.xrun_graph_close(context.get(), self._handle))
+    errors.check(native.xrun_graph_close(context.at_call_site(), self._handle))
     self._closed = true
   end
 end

@@ -343,7 +343,8 @@ function Tensor:close()
     return
   end
   if self._owns then
-    errors.check(native.xrun_buffer_close(context.get(), self._desc.buffer))
+    local pointer = self._pool and context.at_call_site() or context.get()
+    errors.check(native.xrun_buffer_close(pointer, self._desc.buffer))
     if self._pool then
       self._pool._open[self.id] = nil
     else

@@ -160,7 +160,8 @@ static _Noreturn void finish(launcher *self)
         xr_board_explain_ending();
         xr_kill_children(xr_mps_keeper());
     }
-    xr_trace_file_close(0);
+    if (!xr_trace_file_close())
+        xr_board_fail(-1, 1);
     xr_mps_stop();
     xrun_job_destroy(self->job);
     exit(self->board->status);
@@ -174,7 +175,7 @@ static void become_rank(const launcher *self, int rank)
     if (rank > 0)
         xr_silence(STDIN_FILENO);
     /* The collector's lock is not inherited, so this only frees the copy. */
-    xr_trace_file_close(0);
+    xr_trace_file_close();
     xr_output_join(rank, self->options.ranks, self->options.tag);
     xr_rank_set_place(
         (xr_place){.rank = rank, .size = self->options.ranks, .job = self->job, .trace = self->trace_path});
@@ -207,7 +208,8 @@ void xr_launch(const xr_launch_options *options)
     if (!xr_board_share() || !xr_output_share())
         give_up("create the job", strerror(errno));
     self.board = xr_board_get();
-    if (options->trace && !(self.trace_path = xr_trace_file_open(options->trace))) {
+    self.trace_path = options->trace ? xr_trace_file_name(options->trace) : NULL;
+    if (options->trace && !xr_trace_file_open()) {
         xr_mps_stop();
         exit(2);
     }

@@ -11,7 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -25,7 +24,6 @@
 #define CONTROL_PATIENCE 10.0
 #define DAEMON_EXIT_PATIENCE 5.0
 #define NOT_FOUND 127
-#define KEEPER_SOCKET (STDERR_FILENO + 1)
 
 /* The daemon's sockets go in here, and a socket's path is limited to 107 bytes. */
 #define LONGEST_TMPDIR 48
@@ -36,9 +34,8 @@ typedef struct {
     char problem[192];
 } daemon_report;
 
-static pid_t keeper;
+static xr_helper keeper;
 static xr_mps_folder own_folder;
-static int lifeline = -1; /* to the keeper; the ranks inherit it */
 
 static bool is_set(const char *variable)
 {
@@ -117,18 +114,9 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return 0;
 }
 
-static void ignore_signal(int number)
+static int keep(int launcher)
 {
-    (void)number;
-}
-
-static void keep(int launcher)
-{
-    setsid();
-    prctl(PR_SET_NAME, "xrun-mps-keeper");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    xr_handle_ending_signals(ignore_signal, SA_RESTART);
-    xr_handle_signal(SIGPIPE, ignore_signal, SA_RESTART);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         xr_silence(fd);
 
@@ -144,30 +132,13 @@ static void keep(int launcher)
     xr_kill_children(0);
     if (has_folder)
         nftw(report.folder.path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    return 0;
 }
 
 static bool start_keeper(daemon_report *report)
 {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-        return false;
-    pid_t child = xr_fork();
-    if (child == 0) {
-        /* The other nodes see a rank die when its connections close, so the keeper must not hold them. */
-        dup2(ends[1], KEEPER_SOCKET);
-        fcntl(KEEPER_SOCKET, F_SETFD, FD_CLOEXEC);
-        closefrom(KEEPER_SOCKET + 1);
-        keep(KEEPER_SOCKET);
-        _exit(0);
-    }
-    close(ends[1]);
-    if (child < 0) {
-        close(ends[0]);
-        return false;
-    }
-    keeper = child;
-    lifeline = ends[0];
-    return xr_read_all(lifeline, report, sizeof *report) && !report->problem[0];
+    return xr_helper_start(&keeper, "xrun-mps-keeper", keep) &&
+           xr_read_all(keeper.socket, report, sizeof *report) && !report->problem[0];
 }
 
 /* The daemon has applied these and numbered its GPUs anew. UUIDs stay valid. */
@@ -243,15 +214,10 @@ xr_mps_folder xr_mps_own_folder(void)
 
 pid_t xr_mps_keeper(void)
 {
-    return keeper;
+    return keeper.pid;
 }
 
 void xr_mps_stop(void)
 {
-    if (!keeper)
-        return;
-    shutdown(lifeline, SHUT_WR);
-    close(lifeline);
-    waitpid(keeper, NULL, 0);
-    keeper = 0;
+    xr_helper_stop(&keeper);
 }

@@ -156,7 +156,8 @@ static void share_gpus(const xr_gpus *gpus, const char *own_gpu)
 void xr_outer_start(const xr_launch_options *options)
 {
     xr_place place = xr_rank_place();
-    if (options->trace && !(place.trace = xr_trace_file_open(options->trace)))
+    place.trace = options->trace ? xr_trace_file_name(options->trace) : NULL;
+    if (options->trace && job.local_rank == 0 && !xr_trace_file_hold())
         xr_outer_refuse(2);
     xr_rank_set_place(place);
     const xr_gpus *gpus = options->gpus;
@@ -173,7 +174,6 @@ void xr_outer_conclude(int status)
 {
     if (!xr_board_is_joined())
         return;
-    xr_trace_file_close(job.nodes > 1 && status == 0 ? job.size : 0);
     if (status != 0)
         xr_board_fail(job.rank, status);
     xr_board_sync();
@@ -185,5 +185,7 @@ void xr_outer_leave(void)
     if (!xr_board_is_joined())
         return;
     xr_board_leave();
+    if (!xr_trace_file_release(job.nodes > 1 && !xr_board_get()->status ? job.size : 0))
+        xr_board_fail(job.rank, 1);
     xr_mps_stop();
 }

@@ -22,11 +22,11 @@ void xr_outer_start(const xr_launch_options *options);
 /* Exits before the start. Of the ranks that do, one prints what it has held back. */
 _Noreturn void xr_outer_refuse(int status);
 
-/* Settles the job's status and message, and closes the trace. Like the next, it is idle outside such a job.
+/* Settles the job's status and message. Like the next, it is idle outside such a job.
  */
 void xr_outer_conclude(int status);
 
-/* Waits while other ranks depend on this process. */
+/* Waits while other ranks depend on this process, then closes the trace and stops MPS. */
 void xr_outer_leave(void);
 
 #endif

@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <xrun/xrun.h>
@@ -22,6 +24,48 @@ pid_t xr_fork(void)
 {
     fflush(NULL);
     return fork();
+}
+
+static _Noreturn void become_helper(int socket, const char *name, int (*body)(int socket))
+{
+    /* Other nodes see a rank die when its connections close, so the helper must not hold them. */
+    int kept = STDERR_FILENO + 1;
+    dup2(socket, kept);
+    fcntl(kept, F_SETFD, FD_CLOEXEC);
+    closefrom(kept + 1);
+    setsid();
+    prctl(PR_SET_NAME, name);
+    xr_handle_ending_signals(xr_ignore_signal, SA_RESTART);
+    xr_handle_signal(SIGPIPE, xr_ignore_signal, SA_RESTART);
+    _exit(body(kept));
+}
+
+bool xr_helper_start(xr_helper *helper, const char *name, int (*body)(int socket))
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return false;
+    pid_t child = xr_fork();
+    if (child == 0)
+        become_helper(ends[1], name, body);
+    close(ends[1]);
+    if (child < 0)
+        close(ends[0]);
+    else
+        *helper = (xr_helper){child, ends[0]};
+    return child > 0;
+}
+
+int xr_helper_stop(xr_helper *helper)
+{
+    int status = 0;
+    if (helper->pid) {
+        shutdown(helper->socket, SHUT_WR); /* the ranks have inherited it */
+        close(helper->socket);
+        waitpid(helper->pid, &status, 0);
+        helper->pid = 0;
+    }
+    return status;
 }
 
 int xr_wait_or_kill(pid_t child, double seconds)
@@ -108,6 +152,11 @@ bool xr_read_all(int fd, void *data, size_t bytes)
             return false;
     }
     return true;
+}
+
+void xr_ignore_signal(int number)
+{
+    (void)number;
 }
 
 void xr_handle_signal(int number, void (*handler)(int), int flags)

@@ -17,6 +17,18 @@ void *xr_shared_memory(size_t bytes);
 /* Forks, without leaving buffered output for both processes to write. */
 pid_t xr_fork(void);
 
+/* A child that cleans up after its parent: it shrugs off signals, and goes on when its socket closes. */
+typedef struct {
+    pid_t pid; /* 0 for none */
+    int socket;
+} xr_helper;
+
+/* `body` gets the other end of the socket, and returns an exit status. */
+bool xr_helper_start(xr_helper *helper, const char *name, int (*body)(int socket));
+
+/* Returns its status as waitpid gives it, or 0 if there is no helper. */
+int xr_helper_stop(xr_helper *helper);
+
 /* Waits for a child, and kills it after `seconds`. Returns the status as waitpid gives it. */
 int xr_wait_or_kill(pid_t child, double seconds);
 
@@ -29,6 +41,9 @@ void xr_silence(int fd);
 /* Both carry on after a signal. False on an error, or at the end of the input. */
 bool xr_write_all(int fd, const void *data, size_t bytes);
 bool xr_read_all(int fd, void *data, size_t bytes);
+
+/* Unlike SIG_IGN, this handler does not pass on to the programs that the process starts. */
+void xr_ignore_signal(int number);
 
 void xr_handle_signal(int number, void (*handler)(int), int flags);
 

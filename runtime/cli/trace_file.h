@@ -4,11 +4,18 @@
 
 #include <stdbool.h>
 
-/* Returns the absolute path, as a script may change its directory. NULL after printing why not. */
-const char *xr_trace_file_open(const char *path);
+/* Made absolute, as a script may change its directory. */
+const char *xr_trace_file_name(const char *path);
 
-/* Does nothing unless it is open. Whoever closes last writes the file, and says if it lacks any of `ranks`.
+/* For a launcher. Both return false after printing why. Whoever closes last writes the file. */
+bool xr_trace_file_open(void);
+bool xr_trace_file_close(void);
+
+/*
+ * For a rank, whose own trace would take over the process's lock on the file: a child holds it open instead.
+ * Releasing it says so if the file lacks any of `ranks`. Closing and releasing do nothing unless it is open.
  */
-void xr_trace_file_close(int ranks);
+bool xr_trace_file_hold(void);
+bool xr_trace_file_release(int ranks);
 
 #endif

@@ -95,12 +95,6 @@ static void on_closed_pipe(void)
     on_ending_signal(SIGPIPE);
 }
 
-/* Unlike SIG_IGN, a handler does not pass on to the programs that a script starts. */
-static void ignore_signal(int number)
-{
-    (void)number;
-}
-
 static _Noreturn void park(int number)
 {
     (void)number;
@@ -229,7 +223,7 @@ bool xr_watchdog_start(void (*nudge)(void), bool on_gpu)
     xr_handle_signal(XR_SIGNAL_STOP, on_stop, SA_RESTART);
     xr_handle_signal(XR_SIGNAL_CANCEL, on_cancel, SA_RESTART);
     xr_handle_signal(XR_SIGNAL_NUDGE, on_nudge, 0); /* also breaks a blocking read */
-    xr_handle_signal(SIGPIPE, ignore_signal, SA_RESTART);
+    xr_handle_signal(SIGPIPE, xr_ignore_signal, SA_RESTART);
     xr_handle_signal(SIGALRM, SIG_DFL, 0);
     xr_output_on_closed_pipe(on_closed_pipe);
 

@@ -1,3 +1,4 @@
+local cluster = require "tests.cli.support.cluster"
 local shell = require "tests.cli.support.shell"
 
 local FAKE = shell.build_dir .. "/tests/fake_gpus/libfake_gpus.so"
@@ -102,6 +103,15 @@ describe("the launcher with GPUs", function()
     assert.same({ status = 0, stdout = (pipes .. "\n"):rep(2), stderr = "" }, result)
     assert.equal("700", mode)
     assert.matches("\nquit\n$", log())
+    assert.is_true(daemon_is_gone())
+  end)
+
+  it("starts one daemon for each node under srun, and binds by the rank within the node", function()
+    local chunk = "print(os.getenv 'FAKE_BOUND_TO', os.getenv 'CUDA_MPS_PIPE_DIRECTORY')"
+    local result = cluster.srun({ 0, 1, 1, 1 }, { "-e", chunk }, with { FAKE_GPUS = "2" })
+    local pipes = log():match("^start %d+ (%S+)")
+    local expected = "ffff:00:00.0\tnil\nffff:00:00.0\t%s\nffff:01:00.0\t%s\nffff:00:00.0\t%s\n"
+    assert.same({ expected:format(pipes, pipes, pipes), "" }, { result.stdout, result.stderr })
     assert.is_true(daemon_is_gone())
   end)
 

@@ -56,6 +56,21 @@ describe("the prompt, with piped input,", function()
     assert.same({ 2, 2 }, { #shell.lines(err), shell.count(err, "collective") })
   end)
 
+  it("refuses to close what the ranks hold together on some of them", function()
+    local out, err = pipe [[
+      w, c, s = world:window('i32', 1):fill(1), world:split(0), world:workspace { size = "1M" }
+      g, m = xr.graph(function() world:all_reduce(w) end), world:gemm_allreduce { input = "bf16", output = "bf16" }
+      @2 w:close()
+      @2 c:close()
+      @2 s:close()
+      @2 g:close()
+      @2 m:close()
+      @2 xr.tensor('i32', 1):close() w:view(0, 1):close()
+      g:launch() return c:all_reduce(w):totable()]]
+    assert.equal("[0-3] { 16 }\n", out)
+    assert.same({ 5, 5 }, { #shell.lines(err), shell.count(err, "collective") })
+  end)
+
   it("releases ranks that wait for one with an error", function()
     local out, err = pipe "assert(world.rank ~= 1, 'one') world:barrier()\n#world:share(1)"
     assert.equal("[0-3] 4\n", out)

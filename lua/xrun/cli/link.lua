@@ -6,6 +6,10 @@ local native = require "xrun.native"
 
 local link = {}
 
+-- A larger message would keep its sender waiting inside `send`, where its patience cannot run out. So it
+-- first asks for its turn, with an empty one.
+local LARGEST_UNASKED = 32768
+
 ---@class xrun.cli.Patience
 ---@field seconds number
 ---@field expire fun(peer: integer) called at most once, with the rank that is being waited for
@@ -17,15 +21,15 @@ local function raise_gone(peer)
 end
 
 ---@param peer integer
----@param value any
-local function send(peer, value)
-  if not host.send(peer, buffer.encode(value)) then
+---@param message string
+local function send(peer, message)
+  if not host.send(peer, message) then
     raise_gone(peer)
   end
 end
 
 ---@param patience xrun.cli.Patience?
----@return fun(peer: integer): any receive its calls share the patience
+---@return fun(peer: integer): string receive its calls share the patience
 local function receiver(patience)
   local start = native.xrun_now()
   return function(peer)
@@ -41,7 +45,7 @@ local function receiver(patience)
     if not message then
       raise_gone(peer)
     end
-    return buffer.decode(message --[[@as string]])
+    return message --[[@as string]]
   end
 end
 
@@ -50,10 +54,11 @@ end
 ---@return T
 function link.broadcast(value)
   if host.rank ~= 0 then
-    return receiver()(0)
+    return buffer.decode(receiver()(0))
   end
+  local message = buffer.encode(value)
   for peer = 1, host.size - 1 do
-    send(peer, value)
+    send(peer, message)
   end
   return value
 end
@@ -65,12 +70,22 @@ end
 function link.all_gather(value, patience)
   local receive = receiver(patience)
   if host.rank ~= 0 then
-    send(0, value)
-    return receive(0)
+    local message = buffer.encode(value)
+    if #message > LARGEST_UNASKED then
+      send(0, "")
+      receive(0)
+    end
+    send(0, message)
+    return buffer.decode(receive(0)) --[[@as table]]
   end
   local values = { value }
   for peer = 1, host.size - 1 do
-    values[peer + 1] = receive(peer)
+    local message = receive(peer)
+    if message == "" then
+      send(peer, "")
+      message = receive(peer)
+    end
+    values[peer + 1] = buffer.decode(message)
   end
   return link.broadcast(values)
 end

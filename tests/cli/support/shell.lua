@@ -129,8 +129,13 @@ Job.__index = Job
 
 -- Starts xrun in the background, as the leader of a new process group. `job.pid` is the launcher's.
 function shell.start(args, options)
+  return shell.spawn({ shell.executable, unpack(args) }, options)
+end
+
+-- The same for any program.
+function shell.spawn(argv, options)
   local folder = shell.tempdir()
-  local command = command_line({ "setsid", shell.executable, unpack(args) }, on_host(options), folder)
+  local command = command_line({ "setsid", unpack(argv) }, on_host(options), folder)
   local script = "((%s) & echo $! >%s/pid; wait $!; echo $? >%s/status) >/dev/null 2>&1 &"
   os.execute(script:format(command, shell.quote(folder), shell.quote(folder)))
   local job = setmetatable({ folder = folder }, Job)
@@ -144,19 +149,19 @@ function Job:read(name)
 end
 
 -- Waits until "stdout" or "stderr" matches a pattern, and returns the match.
-function Job:await(name, pattern)
+function Job:await(name, pattern, seconds)
   local function describe()
     shell.kill("KILL", -(self.pid or error("xrun did not start")))
     return ("'%s' in %s. Output:\n%s%s"):format(pattern, name, self:read("stdout"), self:read("stderr"))
   end
   return shell.wait_for(describe, function()
     return self:read(name):match(pattern)
-  end)
+  end, seconds)
 end
 
 -- Waits for the launcher to end, and returns what shell.run does.
-function Job:wait()
-  local status = tonumber(self:await("status", "^(%d+)\n"))
+function Job:wait(seconds)
+  local status = tonumber(self:await("status", "^(%d+)\n", seconds))
   local result = { status = status, stdout = self:read("stdout"), stderr = self:read("stderr") }
   shell.remove(self.folder)
   return result

@@ -1,0 +1,155 @@
+-- Real launchers, their variables, and two hosts in network namespaces.
+local cluster = require "tests.cli.support.cluster"
+local shell = require "tests.cli.support.shell"
+
+local WHERE = "local all = world:share(world.node) if world.rank == 0 then print(table.concat(all)) end"
+local ENV = {
+  XRUN_BACKEND = "host",
+  XRUN_LAUNCHER = false,
+  OMPI_ALLOW_RUN_AS_ROOT = 1,
+  OMPI_ALLOW_RUN_AS_ROOT_CONFIRM = 1,
+}
+
+local function it_if(condition, name, body)
+  (condition and it or pending)(name, body)
+end
+
+local has_mpirun = shell.run({ "mpirun", "--version" }).stdout:find "Open MPI"
+local has_torchrun = cluster.has "torchrun"
+
+local function mpirun(...)
+  return shell.run({ "mpirun", "--oversubscribe", ... }, { env = ENV })
+end
+
+describe("mpirun", function()
+  it_if(has_mpirun, "starts one job, with its own count", function()
+    assert.same({ status = 0, stdout = "000\n", stderr = "" }, mpirun("-n", 3, shell.executable, "-e", WHERE))
+  end)
+
+  it_if(has_mpirun, "gets the failing rank's status and message, after every rank's clean-ups", function()
+    local code = [[world:on_close("say", function() os.execute "sleep 0.2" print "cleaned" end)
+      world:barrier() if world.rank == 1 then os.exit(5) end world:barrier()]]
+    local result = mpirun("-n", 3, shell.executable, "-e", code)
+    assert.same({ 5, ("cleaned\n"):rep(3) }, { result.status, result.stdout })
+    assert.same({ "xrun: rank 1 exited with status 5" }, { result.stderr:match "xrun: [^\n]*" })
+  end)
+
+  it_if(has_mpirun, "runs a benchmark", function()
+    local result = mpirun("-n", 2, shell.executable, "bench", "all_reduce", "-b", 8, "-e", 8)
+    assert.equal(0, result.status, result.stderr)
+    assert.equal(1, shell.count(result.stdout, "Avg bus bandwidth"))
+  end)
+end)
+
+describe("torchrun", function()
+  it_if(has_torchrun, "starts one job on one node", function()
+    local argv = { "torchrun", "--master-addr=127.0.0.1", "--master-port=" .. cluster.free_port() }
+    argv = cluster.concat(argv, { "--nproc-per-node=2", "--no-python", shell.executable, "-e", WHERE })
+    local result = shell.run(argv, { env = ENV, timeout = 180 })
+    assert.same({ 0, "00\n" }, { result.status, result.stdout }, result.stderr)
+  end)
+end)
+
+describe("a launcher's variables", function()
+  local function size_with(env, ...)
+    env.XRUN_LAUNCHER = env.XRUN_LAUNCHER or false
+    return shell.xrun(cluster.concat({ ... }, { "-e", WHERE }), { env = env })
+  end
+
+  it("do not count when they describe a shell or a whole node", function()
+    assert.equal("000\n", size_with({ SLURM_PROCID = 0, SLURM_NTASKS = 8 }, "-n", 3).stdout)
+    assert.equal("000\n", size_with({ SLURM_PROCID = 0, SLURM_STEP_NUM_TASKS = 1 }, "-n", 3).stdout)
+    assert.equal("000\n", size_with({ RANK = 0, WORLD_SIZE = 2, MASTER_ADDR = "127.0.0.1" }, "-n", 3).stdout)
+  end)
+
+  it("are checked", function()
+    local result = size_with { SLURM_PROCID = 4, SLURM_STEP_NUM_TASKS = 4 }
+    assert.equal(2, result.status)
+    assert.matches('SLURM_PROCID must be a number from 0 to 3, not "4"', result.stderr)
+    assert.matches("XRUN_LAUNCHER must be", size_with({ XRUN_LAUNCHER = "qsub" }).stderr)
+    assert.matches("PMI, not PMIx", size_with({ PMI_RANK = 0, PMI_SIZE = 2 }).stderr)
+  end)
+
+  it("open no network port for one node", function()
+    local port, release = cluster.take_port()
+    finally(release)
+    local code = [[world:barrier()
+      local network = io.open("/proc/net/tcp"):read "*a" .. (io.popen "cat /proc/net/tcp6 2>&1"):read "*a"
+      for inode in io.popen("ls -l /proc/$PPID/fd"):read("*a"):gmatch "socket:%[(%d+)" do
+        assert(not network:find(" " .. inode .. " "), "a TCP socket is open")
+      end]]
+    local function errors(nodes, options)
+      return cluster.srun(nodes, { "-e", code }, options).stderr
+    end
+    assert.equal("", errors({ 0, 0 }, { env = { XRUN_MASTER_PORT = port } }))
+    assert.matches("a TCP socket is open", errors { 0, 1 })
+  end)
+end)
+
+describe("two hosts", function()
+  local hosts
+
+  local function it_on_hosts(condition, name, body)
+    it(name, function()
+      hosts = condition and cluster.two_hosts()
+      if not hosts then
+        return pending "needs network namespaces, and its launcher"
+      end
+      finally(function()
+        hosts:close()
+      end)
+      body()
+    end)
+  end
+
+  it_on_hosts(true, "meet through srun's list of nodes", function()
+    local result = cluster.step({ 0, 1, 0, 1 }, hosts):start({ "-e", WHERE }):wait()
+    assert.same({ statuses = { 0, 0, 0, 0 }, stdout = "0101\n", stderr = "" }, result)
+  end)
+
+  it_on_hosts(true, "end a cut link in a timeout that names the other side", function()
+    local code = "world:barrier() xr.set_timeout(1) print 'in' while true do world:barrier() end"
+    local step = cluster.step({ 0, 0, 1, 1 }, hosts):start { "-e", code }
+    for rank = 0, 3 do
+      step.ranks[rank]:await("stdout", "in")
+    end
+    hosts:ip(1, "link", "set", "wire", "down")
+    local result = step:wait()
+    assert.same({ 1, 1, 1, 1 }, result.statuses)
+    assert.matches("timeout error: ranks? [23%-]+ did not arrive.*timeout error: ranks? [01%-]+ did", result.stderr)
+    assert.equal(2, shell.count(result.stderr, "xrun: "))
+  end)
+
+  it_on_hosts(true, "ride out a cut that is shorter than the timeout", function()
+    local code = "world:barrier() print 'in' xr.sleep(0.3) " .. WHERE
+    local step = cluster.step({ 0, 1 }, hosts):start { "-e", code }
+    step.ranks[1]:await("stdout", "in")
+    hosts:ip(1, "link", "set", "wire", "down")
+    require("xrun").sleep(0.6)
+    hosts:ip(1, "link", "set", "wire", "up")
+    assert.same({ statuses = { 0, 0 }, stdout = "in\n01\nin\n", stderr = "" }, step:wait())
+  end)
+
+  it_on_hosts(has_mpirun, "meet through mpirun's daemons", function()
+    local folder = shell.tempdir()
+    local agent = ('#!/bin/sh\nshift\nexec %s sh -c "$*"\n'):format(table.concat(hosts:enter(1), " "))
+    os.execute("chmod +x " .. shell.write(folder .. "/agent", agent))
+    local places = ("%s:2,%s:2"):format(hosts.addresses[0], hosts.addresses[1])
+    local argv = { "mpirun", "--mca", "plm_rsh_agent", folder .. "/agent", "--bind-to", "none", "-H", places }
+    argv = cluster.concat(hosts:enter(0), argv, { shell.executable, "-e", WHERE })
+    local result = shell.run(argv, { env = ENV })
+    shell.remove(folder)
+    assert.same({ 0, "0011\n" }, { result.status, result.stdout }, result.stderr)
+  end)
+
+  it_on_hosts(has_torchrun, "meet through torchrun, whose store holds MASTER_PORT", function()
+    local agents = {}
+    for node = 0, 1 do
+      local argv = { "torchrun", "--nnodes=2", "--node-rank=" .. node, "--master-addr=" .. hosts.addresses[0] }
+      argv = cluster.concat(argv, { "--nproc-per-node=2", "--no-python", shell.executable, "-e", WHERE })
+      agents[node] = shell.spawn(cluster.concat(hosts:enter(node), argv), { env = ENV })
+    end
+    local first, second = agents[0]:wait(180), agents[1]:wait()
+    assert.same({ 0, 0, "0011\n" }, { first.status, second.status, first.stdout }, first.stderr)
+  end)
+end)
