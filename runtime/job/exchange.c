@@ -93,8 +93,8 @@ xrun_status xr_broadcast_descriptor(xr_channel *channel, int root, int *fd)
 {
     /* The first step shows that every peer has emptied its socket, whose queue is short. */
     XR_TRY(xr_exchange(channel, NULL, 0));
-    const uint64_t identity[] = {channel->self->job->state->secret, channel->offset, channel->exchanges};
-    uint64_t tag = xr_hash(0, identity, sizeof(identity));
+    uint64_t tag = xr_hash(channel->self->job->state->secret, &channel->offset, sizeof(channel->offset));
+    tag = xr_hash(tag, &channel->exchanges, sizeof(channel->exchanges));
     bool is_root = channel->rank == root;
     XR_TRY(xr_vote(channel, is_root ? send_to_peers(channel, tag, *fd) : XRUN_OK, "share its memory"));
     return is_root ? XRUN_OK : xr_descriptor_receive(channel->self->socket_fd, tag, fd);

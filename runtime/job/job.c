@@ -161,13 +161,13 @@ void xr_job_count_local(const xrun_job *job, int rank, int *local_rank, int *loc
     }
 }
 
-xrun_status xrun_job_get_info(const xrun_job *job, xrun_job_info *result)
+xrun_status xrun_job_get_info(const xrun_job *job, xrun_job_info *info)
 {
     XR_REQUIRE(job);
     const xr_job_state *state = job->state;
-    xrun_job_info info = {.rank = job->rank, .size = state->size, .node = state->node, .nodes = state->nodes};
-    xr_job_count_local(job, job->rank, &info.local_rank, &info.local_size);
-    return XR_STRUCT_WRITE(xrun_job_info, result, &info);
+    xrun_job_info ours = {.rank = job->rank, .size = state->size, .node = state->node, .nodes = state->nodes};
+    xr_job_count_local(job, job->rank, &ours.local_rank, &ours.local_size);
+    return XR_STRUCT_WRITE(xrun_job_info, info, &ours);
 }
 
 static xrun_status arena_full(void)

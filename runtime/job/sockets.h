@@ -17,7 +17,7 @@ typedef struct {
 xrun_status xr_endpoint_find_hosts(xr_endpoint *endpoint);
 
 /* Listens on every interface, unless `hosts` is a loopback address. Port 0 is replaced by a free one. */
-xrun_status xr_socket_listen(xr_endpoint *endpoint, int *fd);
+xrun_status xr_socket_listen(xr_endpoint *endpoint, int *listener);
 
 /* The next connection, or -1. A Unix socket's peer must be the same user. */
 int xr_socket_accept(int listener);

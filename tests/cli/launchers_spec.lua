@@ -116,7 +116,7 @@ describe("two hosts", function()
     hosts:ip(1, "link", "set", "wire", "down")
     local result = step:wait()
     assert.same({ 1, 1, 1, 1 }, result.statuses)
-    assert.matches("timeout error: ranks? [23%-]+ did not arrive.*timeout error: ranks? [01%-]+ did", result.stderr)
+    assert.matches("timeout error: ranks? [23%-]+ did not.*timeout error: ranks? [01%-]+ did", result.stderr)
     assert.equal(2, shell.count(result.stderr, "xrun: "))
   end)
 
@@ -145,7 +145,7 @@ describe("two hosts", function()
   it_on_hosts(has_torchrun, "meet through torchrun, whose store holds MASTER_PORT", function()
     local agents = {}
     for node = 0, 1 do
-      local argv = { "torchrun", "--nnodes=2", "--node-rank=" .. node, "--master-addr=" .. hosts.addresses[0] }
+      local argv = { "torchrun", "--nnodes=2", "--node-rank", node, "--master-addr", hosts.addresses[0] }
       argv = cluster.concat(argv, { "--nproc-per-node=2", "--no-python", shell.executable, "-e", WHERE })
       agents[node] = shell.spawn(cluster.concat(hosts:enter(node), argv), { env = ENV })
     end

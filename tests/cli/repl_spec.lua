@@ -59,7 +59,8 @@ describe("the prompt, with piped input,", function()
   it("refuses to close what the ranks hold together on some of them", function()
     local out, err = pipe [[
       w, c, s = world:window('i32', 1):fill(1), world:split(0), world:workspace { size = "1M" }
-      g, m = xr.graph(function() world:all_reduce(w) end), world:gemm_allreduce { input = "bf16", output = "bf16" }
+      g = xr.graph(function() world:all_reduce(w) end)
+      m = world:gemm_allreduce { input = "bf16", output = "bf16" }
       @2 w:close()
       @2 c:close()
       @2 s:close()
