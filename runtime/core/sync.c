@@ -69,6 +69,7 @@ static xrun_status check_backend(xr_comm *comm)
 static xrun_status watch_busy(xr_comm *comm, int64_t since, int64_t now)
 {
     xr_channel *channel = &comm->channel;
+    channel->in_call = false;
     XR_TRY(xr_calls_poll(channel));
     XR_TRY(xr_pairs_poll(channel));
     /* The timeout is for one call, however many this rank has queued ahead of a slow peer. */

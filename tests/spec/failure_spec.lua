@@ -46,7 +46,8 @@ describe("a mismatch", function()
     mentions(ends_in("mismatch", { last }, body), "rank " .. last, ...)
   end
 
-  it_anywhere("of counts shows both, with each side's line #gpu_fault", function()
+  -- On a GPU the earlier side has left its call, so that only --check-lines would know its line.
+  it("of counts shows both, with each side's line", function()
     local usual, odd = t.here(5), t.here(3)
     mismatch(function(comm)
       if is_odd_one then
@@ -57,7 +58,7 @@ describe("a mismatch", function()
     end, "all_reduce", "128", "100", usual:match "[^/]*$", odd:match "[^/]*$")
   end)
 
-  it("of dtypes", function()
+  it_anywhere("of dtypes #gpu_fault", function()
     mismatch(function(comm)
       comm:all_reduce(xr.tensor(either("f16", "bf16"), 8))
     end, " f16", "bf16")
