@@ -187,5 +187,4 @@ void xr_outer_leave(void)
     xr_board_leave();
     if (!xr_trace_file_release(job.nodes > 1 && !xr_board_get()->status ? job.size : 0))
         xr_board_fail(job.rank, 1);
-    xr_mps_stop();
 }

@@ -26,7 +26,10 @@ _Noreturn void xr_outer_refuse(int status);
  */
 void xr_outer_conclude(int status);
 
-/* Waits while other ranks depend on this process, then closes the trace and stops MPS. */
+/*
+ * Waits while other ranks depend on this process, then closes the trace. It leaves MPS to the keeper: the
+ * daemon does not quit while a client lives, and this process is one.
+ */
 void xr_outer_leave(void);
 
 #endif

@@ -112,7 +112,13 @@ describe("the launcher with GPUs", function()
     local pipes = log():match("^start %d+ (%S+)")
     local expected = "ffff:00:00.0\tnil\nffff:00:00.0\t%s\nffff:01:00.0\t%s\nffff:00:00.0\t%s\n"
     assert.same({ expected:format(pipes, pipes, pipes), "" }, { result.stdout, result.stderr })
-    assert.is_true(daemon_is_gone())
+    shell.wait_for("the daemon to go", daemon_is_gone)
+  end)
+
+  it("does not make a rank wait for a daemon that waits for the rank", function()
+    assert.same({ 0, 0 }, cluster.srun({ 0, 0 }, { "-e", "" }, with { FAKE_MPS = "deaf" }).statuses)
+    assert.is_false(daemon_is_gone())
+    shell.wait_for("the daemon to go", daemon_is_gone)
   end)
 
   it("keeps the daemon's socket paths short", function()
