@@ -116,6 +116,11 @@ describe("xrun bench", function()
       assert.is_nil(shell.read(folder .. "/out.json"):find "hunter2")
     end)
 
+    it("lists a device for each -g ranks, as it does", function()
+      local document = document_of "bench all_reduce -g 3 -b 8 -e 8 -n 1"
+      assert.same({ 3, 1, 3 }, { document.config.ngpus, #document.config.devices, #document.xrun.devices })
+    end)
+
     it("times each iteration, on the slowest rank", function()
       local document, result = document_of "bench all_reduce -b 1K -e 1K -n 6 -I 1 -K 2 -S 1"
       local samples = document.results[1].in_place_per_iter

@@ -100,6 +100,15 @@ describe("xrun compare", function()
     assert.near(2 * 235.26, doubled.new_busbw, 0.01)
   end)
 
+  it("reads standard input for -", function()
+    local result = shell.xrun(
+      { "compare", shell.write(folder .. "/old", row(8, 1)), "-" },
+      { stdin = row(8, 2) }
+    )
+    assert.equal(1, result.status)
+    assert.matches("2.000", result.stdout)
+  end)
+
   it("says which rows it could not read", function()
     local result = compare(row(8, 1), row(8, 1) .. "16 4 float sum -1 12.")
     assert.equal(0, result.status)

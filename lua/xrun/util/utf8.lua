@@ -40,8 +40,8 @@ function utf8.length(text)
   return #text:gsub("[\128-\191]", "")
 end
 
----Text as editors and shells save it, made plain: no byte-order mark, and lines that end in "\n". Of UTF-16,
----which PowerShell writes, the ASCII is kept.
+---Text as editors, shells and web pages save it, made plain: no byte-order mark, no no-break spaces, and
+---lines that end in "\n". Of UTF-16, which PowerShell writes, the ASCII is kept.
 ---@param text string
 ---@return string
 function utf8.from_saved(text)
@@ -52,7 +52,7 @@ function utf8.from_saved(text)
       return high == "\0" and low < "\128" and low or "?"
     end)
   end
-  return (text:gsub("^\239\187\191", ""):gsub("\r+\n?", "\n"))
+  return (text:gsub("^\239\187\191", ""):gsub("\194\160", " "):gsub("\r+\n?", "\n"))
 end
 
 return utf8

@@ -1,5 +1,5 @@
 -- Binds a collective to its buffers. The calls go straight to C with arguments that are built beforehand,
--- because a timed loop of twenty iterations ends before the JIT compiler could remove the Lua API's checks.
+-- so that they cost what they do in nccl-tests.
 local context = require "xrun.context"
 local errors = require "xrun.errors"
 local ffi = require "ffi"

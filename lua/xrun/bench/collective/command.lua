@@ -47,9 +47,9 @@ end
 return function(collective)
   return {
     ranks = function(args)
-      -- Like mpirun's -n, ours counts processes; so the usual "-g 1" leaves it alone.
-      local asked = collective_options.parse(collective, args).ranks
-      return require("xrun.host").options.ranks or asked
+      -- mpirun's -n and ours count processes, and the usual "-g 1" leaves them alone.
+      local asked, host = collective_options.parse(collective, args).ranks, require "xrun.cli.host"
+      return not (host.launcher or host.options.ranks) and asked or nil
     end,
     main = function(args)
       local options = collective_options.parse(collective, args)

@@ -52,6 +52,11 @@ end
 ---@param devices table[]
 ---@return table
 local function config(options, devices)
+  -- nccl-tests lists one device for each of its processes, so readers multiply by -g and -t.
+  local listed = {}
+  for i = 1, #devices, options.ngpus * options.nthreads do
+    listed[#listed + 1] = devices[i]
+  end
   return {
     nthreads = options.nthreads,
     ngpus = options.ngpus,
@@ -68,7 +73,7 @@ local function config(options, devices)
     per_iter_timing = tostring(options.per_iter_timing == 1),
     per_iter_skip = options.per_iter_skip,
     parallel_init = tostring(options.parallel_init == 1),
-    devices = devices,
+    devices = listed,
   }
 end
 
@@ -81,6 +86,7 @@ function json_writer.document(session, run)
   own.bus_factor, own.group_ranks = session.bus_factor, session.comm.size
   own.algo, own.buffers, own.notes, own.crossovers =
     options.algo, options.buffers, session.notes, run.crossovers
+  own.devices = run.devices
   local document = {
     version = NCCL_TESTS_LAYOUT_VERSION,
     xrun = own,

@@ -11,6 +11,7 @@ local units = require "xrun.bench.units"
 local xr = require "xrun"
 
 local PLACEMENTS = { "out_of_place", "in_place" }
+local REHEARSALS, REHEARSED_CALLS = 4, 100
 
 -- The statistic over the ranks that -a names, after 0 for rank 0's own time.
 local AVERAGES = { "mean", "min", "max" }
@@ -69,6 +70,20 @@ local function measure_row(series, bytes)
   return record
 end
 
+---Gets the timed loop compiled, on calls that move nothing. Interpreted, it would add a microsecond to each
+---call. It takes several closures for the compiler to stop specialising on one.
+---@param series xrun.bench.Series
+local function rehearse(series)
+  local session = series.session
+  local options, empty = session.options, trial.new(series, session.variants[1], 0)
+  if options.cudagraph == 0 and options.blocking == 0 and empty.size == 0 then
+    local brief = setmetatable({ iters = REHEARSED_CALLS }, { __index = options })
+    for _ = 1, REHEARSALS do
+      xr.scope(time_like_nccl_tests, empty:rotation(2), brief, session.world, true)
+    end
+  end
+end
+
 ---NCCL connects each algorithm's peers on first use, so every magnitude runs before any is timed.
 ---@param series xrun.bench.Series
 local function warm_up(series)
@@ -104,6 +119,9 @@ local function run_series(series, paths)
   local options, console = session.options, session.console
   local sizes =
     collective_options.sizes(options.minbytes, options.maxbytes, options.stepfactor, options.stepbytes)
+  if session.bandwidth.count == 0 then
+    rehearse(series)
+  end
   warm_up(series)
   local records = {}
   for _ = 1, options.run_cycles > 0 and options.run_cycles or math.huge do

@@ -85,8 +85,9 @@ end
 ---@param run fun(iteration: integer) queues one operation
 ---@param options xrun.bench.Options
 ---@param world xrun.Communicator
+---@param is_rehearsal boolean? lets the JIT compile the loop, for later runs to use
 ---@return xrun.bench.Reading
-return function(run, options, world)
+return function(run, options, world, is_rehearsal)
   local step, steps, per_step = grouped(run, options.agg_iters), options.iters, options.agg_iters
   run(1)
   sync()
@@ -106,7 +107,7 @@ return function(run, options, world)
     starts, stops = make_events(steps, options.blocking == WAIT_AND_UNTIMED_BARRIER)
   end
 
-  local pauses_jit = steps < CALLS_WORTH_COMPILING and jit.status()
+  local pauses_jit = steps < CALLS_WORTH_COMPILING and not is_rehearsal and jit.status()
   if pauses_jit then
     jit.off()
   end

@@ -16,9 +16,8 @@ for _, name in pairs(catalog.type_names) do
   TYPES[name] = name
 end
 
--- How many cells each half of a row has, by the number of cells after the root: time, algbw, busbw and the
--- error, which may be blank, and under -I four more.
-local HALF_CELLS = { [4] = 4, [6] = 3, [8] = 4, [16] = 8 }
+-- The cells in each half of a row: time, algbw, busbw and the error, which may be blank; under -I four more.
+local HALVES = { { 4, 4 }, { 8, 8 }, { 4, 3 }, { 3, 4 }, { 3, 3 }, { 4 } }
 
 ---@class xrun.bench.LogReader
 ---@field results xrun.bench.Results
@@ -62,13 +61,8 @@ end
 ---@return xrun.bench.Result?
 local function read_half(reader, cells, first, count)
   local time, check_cell = to_number(cells[first]), count > 3 and cells[first + 3] or "N/A"
-  local is_sound = time
-    and time >= 0
-    and time < math.huge
-    and is_measure(cells[first + 1])
-    and is_measure(cells[first + 2])
-  local may_be_cut = #cells < 8
-  if not is_sound or check_cell:find "^%d+%.%d+$" or may_be_cut and not is_measure(cells[first]) then
+  local has_rates = is_measure(cells[first + 1]) and is_measure(cells[first + 2])
+  if not (time and time >= 0 and time < math.huge and has_rates) or check_cell:find "^%d+%.%d+$" then
     return nil
   end
   local us = time * reader.microseconds
@@ -84,27 +78,42 @@ local function read_half(reader, cells, first, count)
 end
 
 ---@param reader xrun.bench.LogReader
----@return boolean finished false if the cells do not form a row
-local function finish_row(reader)
+---@param roots integer 1 if the first cell is the root
+---@param halves integer[]
+---@return boolean fits whether the open row has this layout; then it is filled in
+local function try_layout(reader, roots, halves)
   local open = reader.open --[[@as table]]
-  local row, cells = open.row, open.cells
-  local roots = #cells % 2
-  local count = HALF_CELLS[#cells - roots]
-  if not count or roots == 1 and not cells[1]:find "^%-?%d+$" then
+  local row, cells, results, at = open.row, open.cells, {}, roots + 1
+  if #cells ~= roots + halves[1] + (halves[2] or 0) or roots == 1 and not cells[1]:find "^%-?%d+$" then
     return false
   end
-  local first, second = read_half(reader, cells, roots + 1, count), nil
-  if #cells - roots > count then
-    second = read_half(reader, cells, roots + count + 1, count)
-    if not second then
+  -- In a row with gaps, or one that was cut, a root or an error count must not pass for a time.
+  local is_whole = halves[1] == halves[2] and halves[1] > 3
+  for i, count in ipairs(halves) do
+    results[i] = (is_whole or is_measure(cells[at])) and read_half(reader, cells, at, count) or nil
+    if not results[i] then
       return false
     end
-  elseif open.gap then
-    first, second = nil, first
+    at = at + count
   end
   row.root = roots == 1 and tonumber(cells[1]) or nil
-  row.out_of_place, row.in_place = first, second
-  return first ~= nil or open.gap and second ~= nil
+  if open.gap and not halves[2] then
+    row.in_place = results[1]
+  else
+    row.out_of_place, row.in_place = results[1], results[2]
+  end
+  return true
+end
+
+---@param reader xrun.bench.LogReader
+---@return boolean finished false if the cells do not form a row
+local function finish_row(reader)
+  for _, halves in ipairs(HALVES) do
+    if try_layout(reader, 0, halves) or try_layout(reader, 1, halves) then
+      return true
+    end
+  end
+  return false
 end
 
 ---@param reader xrun.bench.LogReader

@@ -24,7 +24,7 @@ local function parse(args)
     "The status is 1 if a row is slower than --max-regress and the noise of its samples allow, or is wrong."
   )
   parser:argument("old", "The baseline."):argname "OLD"
-  parser:argument("new", "The results to judge."):argname "NEW"
+  parser:argument("new", "The results to judge. Either may be - for standard input."):argname "NEW"
   parser:flag("--json", "Print JSON.")
   parser:option("--max-regress", "The slowdown to allow.", "5%"):argname("PERCENT"):convert(to_tolerance)
   return parser:parse(args)
@@ -39,7 +39,7 @@ end
 ---@param path string
 ---@return xrun.bench.Results
 local function load_results(path)
-  local results = require("xrun.bench.results.read").file(path)
+  local results = require("xrun.bench.results.read").file(path == "-" and "/dev/stdin" or path)
   local skipped = results.unreadable
   if skipped[1] then
     say("%s: left out %d unreadable row(s), the first at %s %d", path, #skipped, results.unit, skipped[1])
