@@ -83,9 +83,9 @@ static xrun_status announce(const xrun_context *context, const xr_graph *graph)
 {
     for (size_t i = 0; i < graph->pairs.count; i++) {
         const xr_graph_pair *pair = &graph->pairs.items[i];
-        XR_TRY(xr_comm_outcome(pair->comm, xr_pairs_add(&pair->comm->channel, pair->peer,
-                                                        pair->kind == XR_SEND ? XR_SENDING : XR_RECEIVING,
-                                                        pair->dtype, pair->count, false)));
+        xr_pair_side side = {pair->peer, pair->kind == XR_SEND ? XR_SENDING : XR_RECEIVING, pair->dtype,
+                             .count = pair->count};
+        XR_TRY(xr_comm_outcome(pair->comm, xr_pairs_add(&pair->comm->channel, &side)));
     }
     for (size_t i = 0; i < graph->comms.count; i++) {
         const xr_graph_comm *summary = &graph->comms.items[i];

@@ -66,8 +66,9 @@ static xrun_status post_pair(xrun_context *context, const xr_transfer *transfer)
     if (captured)
         XR_TRY(xr_capture_pair(context, transfer));
     comm->busy |= !captured && !context->backend->synchronous;
-    return xr_pairs_add(&comm->channel, transfer->peer, transfer->kind == XR_SEND ? XR_SENDING : XR_RECEIVING,
-                        transfer->dtype, transfer->count, captured);
+    xr_direction direction = transfer->kind == XR_SEND ? XR_SENDING : XR_RECEIVING;
+    return xr_pairs_add(&comm->channel, &(xr_pair_side){transfer->peer, direction, transfer->dtype,
+                                                        transfer->count, captured, transfer->of_all_to_all});
 }
 
 static xrun_status hand_over(xrun_context *context, xr_transfer_fn *run, xr_transfer *transfers, size_t count)

@@ -108,11 +108,21 @@ static void add_each_side(xr_text *text, const xr_channel *channel, uint64_t cal
     }
 }
 
-/* Waits for all sides first, so that the verdict blames the minority whichever rank writes it. */
+static void add_absent(xr_text *text, const xr_channel *channel, const uint8_t *roles)
+{
+    uint8_t absent[XR_JOB_SIZE_MAX];
+    bool any = false;
+    for (int rank = 0; rank < channel->size; rank++)
+        any |= absent[rank] = roles[rank] == 0;
+    if (!any)
+        return;
+    xr_text_add(text, "\n  ");
+    xr_text_add_marked(text, absent, channel->size, 1);
+    xr_text_add(text, ": did not get this far");
+}
+
 static xrun_status fail_mismatch(xr_channel *channel, uint64_t call)
 {
-    (void)wait_for_call(channel, call, true);
-    call = compare_posted(channel);
     xr_verdict verdict = {.status = XRUN_ERROR_MISMATCH, .call = call};
     for (int rank = 0; rank < channel->size; rank++)
         verdict.roles[rank] = xr_calls_has_made(channel, rank, call) ? XR_ROLE_IN_CALL : 0;
@@ -130,6 +140,7 @@ static xrun_status fail_mismatch(xr_channel *channel, uint64_t call)
     xr_text_add(&text, " in ");
     channel->hooks->describe_difference(&text, usual->signature, odd->signature);
     add_each_side(&text, channel, call, verdict.roles);
+    add_absent(&text, channel, verdict.roles);
     for (int rank = 0; rank < channel->size; rank++) {
         if (entry_of(channel, rank, call)->has_site)
             verdict.roles[rank] &= ~XR_ROLE_IN_CALL;
@@ -137,10 +148,20 @@ static xrun_status fail_mismatch(xr_channel *channel, uint64_t call)
     return xr_verdict_propose(channel, &verdict);
 }
 
-xrun_status xr_calls_poll(xr_channel *channel)
+xrun_status xr_calls_compare_now(xr_channel *channel)
 {
     uint64_t differing = compare_posted(channel);
     return differing == 0 ? XRUN_OK : fail_mismatch(channel, differing);
+}
+
+xrun_status xr_calls_poll(xr_channel *channel)
+{
+    uint64_t differing = compare_posted(channel);
+    if (differing == 0)
+        return XRUN_OK;
+    /* All sides first, so that the verdict blames the minority whichever rank writes it. */
+    (void)wait_for_call(channel, differing, true);
+    return xr_calls_compare_now(channel);
 }
 
 xrun_status xr_calls_settle_through(xr_channel *channel, uint64_t call)
@@ -195,6 +216,15 @@ static void add_last_call(xr_text *text, const xr_channel *channel, int rank, ui
         return;
     }
     xr_text_add(text, "\n  rank %d last made call %" PRIu64 ": ", rank, call);
+    add_call(text, channel, entry_of(channel, rank, call));
+}
+
+void xr_calls_describe_lead(const xr_channel *channel, int rank, xr_text *text)
+{
+    uint64_t call = channel->calls_posted + 1;
+    if (!xr_calls_has_made(channel, rank, call))
+        return;
+    xr_text_add(text, "\n  rank %d has made call %" PRIu64 " instead: ", rank, call);
     add_call(text, channel, entry_of(channel, rank, call));
 }
 

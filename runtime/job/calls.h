@@ -17,6 +17,9 @@ xrun_status xr_calls_post(xr_channel *channel, const void *signature, bool compa
 /* Compares what the peers have posted since the last look. */
 xrun_status xr_calls_poll(xr_channel *channel);
 
+/* The same, but on finding a difference it does not wait for the ranks that have yet to make that call. */
+xrun_status xr_calls_compare_now(xr_channel *channel);
+
 /* Counts all calls as verified, for a caller that has seen every peer's history to equal this rank's. */
 void xr_calls_accept(xr_channel *channel);
 
@@ -31,6 +34,9 @@ static inline xrun_status xr_calls_settle(xr_channel *channel)
 
 /* Whether `rank` has made the call, which must be one of this rank's recent ones. */
 bool xr_calls_has_made(const xr_channel *channel, int rank, uint64_t call);
+
+/* Adds a line if `rank` has made a collective call that this rank has not. */
+void xr_calls_describe_lead(const xr_channel *channel, int rank, xr_text *text);
 
 /* Names the call that the blamed ranks are late for, says where they are, and gives the others their role. */
 void xr_calls_describe_absence(const xr_channel *channel, uint64_t call, xr_text *text, uint8_t *roles);

@@ -26,6 +26,7 @@ typedef struct {
     xr_counter number;
     uint8_t dtype;
     bool captured;
+    bool of_all_to_all;
     uint64_t count;
     char site[XR_SITE_MAX];
 } xr_pair_entry;

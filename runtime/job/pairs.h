@@ -9,8 +9,16 @@
 
 typedef enum { XR_SENDING, XR_RECEIVING } xr_direction;
 
-xrun_status xr_pairs_add(xr_channel *channel, int peer, xr_direction direction, xrun_dtype dtype,
-                         uint64_t count, bool captured);
+typedef struct {
+    int peer;
+    xr_direction direction;
+    xrun_dtype dtype;
+    uint64_t count;
+    bool captured;
+    bool of_all_to_all; /* one piece of an uneven one */
+} xr_pair_side;
+
+xrun_status xr_pairs_add(xr_channel *channel, const xr_pair_side *side);
 
 /* Posts what fits and compares what has arrived, without waiting. */
 xrun_status xr_pairs_poll(xr_channel *channel);

@@ -36,7 +36,7 @@ static void add_subject(const xr_wait *wait, xr_text *text, xr_verdict *verdict)
 {
     const xr_channel *channel = wait->channel;
     if (wait->describe == NULL) {
-        xr_calls_describe_absence(channel, wait->call, text, verdict->roles);
+        xr_calls_describe_absence(channel, verdict->call, text, verdict->roles);
         return;
     }
     int first = 0;
@@ -44,6 +44,16 @@ static void add_subject(const xr_wait *wait, xr_text *text, xr_verdict *verdict)
         first++;
     wait->describe(wait, text, first);
     verdict->roles[channel->rank] |= XR_ROLE_IN_CALL;
+}
+
+/* Calls that do not wait let this rank run ahead, and others may have stopped at any of them. */
+static void blame_all_behind(const xr_channel *channel, xr_verdict *verdict)
+{
+    verdict->call = channel->calls_posted;
+    for (int rank = 0; rank < channel->size; rank++) {
+        if (!xr_calls_has_made(channel, rank, verdict->call))
+            verdict->roles[rank] = XR_ROLE_BLAMED;
+    }
 }
 
 static xrun_status give_up(const xr_wait *wait, xrun_status status)
@@ -54,6 +64,9 @@ static xrun_status give_up(const xr_wait *wait, xrun_status status)
         return XRUN_OK;
     if (wait->quiet)
         return status;
+    XR_TRY(xr_calls_compare_now(channel));
+    if (status == XRUN_ERROR_TIMEOUT && wait->describe == NULL)
+        blame_all_behind(channel, &verdict);
     xr_text text = xr_text_over(verdict.text, sizeof(verdict.text));
     xr_text_add_marked(&text, verdict.roles, channel->size, XR_ROLE_BLAMED);
     if (status == XRUN_ERROR_PEER)

@@ -139,9 +139,10 @@ static void exchange_pairs(test_rank *self)
         return;
     }
     for (uint64_t count = 0; count < 100; count++)
-        assert_ok(xr_pairs_add(channel, peer, direction, XRUN_F32, count, false));
+        assert_ok(xr_pairs_add(channel, &(xr_pair_side){peer, direction, XRUN_F32, .count = count}));
     assert_ok(xr_pairs_flush(channel, true));
-    assert_ok(xr_pairs_add(channel, peer, direction, XRUN_F32, (uint64_t)self->rank, false));
+    assert_ok(
+        xr_pairs_add(channel, &(xr_pair_side){peer, direction, XRUN_F32, .count = (uint64_t)self->rank}));
     assert_fails(xr_pairs_flush(channel, true), XRUN_ERROR_MISMATCH, "differs from its receive in count");
 }
 
