@@ -3,6 +3,7 @@ include_guard(GLOBAL)
 
 set(XRUN_CUDA_ARCHITECTURES "80;90a;90-ptx"
     CACHE STRING "GPUs to build kernels for: NN gives machine code, NN-ptx code that newer GPUs compile on load")
+option(XRUN_CUDA_ALLOW_SLOW "Accept kernels that spill registers or serialise wgmma, as another toolkit might" OFF)
 
 # xrun_add_kernels(TARGET SYMBOL SOURCE [ONLY ARCHITECTURE] [OPTIONS NVCC_OPTIONS...])
 #
@@ -40,7 +41,7 @@ function(xrun_add_kernels target symbol source)
   file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${source})
   add_custom_command(
     OUTPUT ${image}
-    COMMAND ${CMAKE_COMMAND} "-DCOMMAND=${command}" -DIMAGE=${image} -P ${script}
+    COMMAND ${CMAKE_COMMAND} "-DCOMMAND=${command}" -DIMAGE=${image} -DALLOW_SLOW=${XRUN_CUDA_ALLOW_SLOW} -P ${script}
     DEPENDS ${source} ${script}
     DEPFILE ${image}.d
     COMMENT "Building kernels ${name}"

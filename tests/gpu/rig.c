@@ -134,7 +134,7 @@ void *rig_read_result(const test_rig *rig, uint64_t offset, uint64_t bytes, cons
 {
     enum { GUARD = MARGIN / 2 };
     uint64_t length = bytes + 2 * (uint64_t)GUARD;
-    uint8_t *first = malloc(2 * length);
+    uint8_t *first = calloc(2, length);
     REQUIRE(first != NULL, "out of memory");
     for (int rank = 0; rank < rig->size; rank++) {
         uint8_t *copy = rank == 0 ? first : first + length;

@@ -1,6 +1,6 @@
 include(Kernels)
 
-target_sources(xrun_objects PRIVATE all_reduce.c blas.c chunked_gemm.c gemm.c kernels.c lane.c launch.c mma_gemm.c
+target_sources(xrun_objects PRIVATE all_reduce.c blas.c choice.c chunked_gemm.c gemm.c kernels.c lane.c launch.c mma_gemm.c
                                     plan.c wgmma_gemm.c)
 foreach(name mma_nvfp4 mma_dense all_reduce prepare)
   xrun_add_kernels(xrun_objects xr_${name}_image ${name}.cu)

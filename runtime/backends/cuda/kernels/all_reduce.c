@@ -4,6 +4,9 @@
 
 #include <stddef.h>
 
+/* Beyond this, latency no longer decides, and NCCL moves fewer bytes through L2 than the exchange. */
+#define AUTO_BYTES_MAX XR_MIB
+
 uint64_t xr_kernels_control_bytes(int ranks)
 {
     if (ranks == 1 || ranks > XR_TEAM_SIZE_MAX)
@@ -44,7 +47,7 @@ xr_destinations xr_destinations_of(const xr_site *site, const xr_operand *out, c
 static xrun_status finish_rows(const xr_site *site, xr_source source, xr_result result)
 {
     if (result.norm_weight == NULL)
-        result.row_bytes = (uint64_t)2 * XR_BLOCK_THREADS * XR_PACKET_BYTES;
+        result.row_bytes = (uint64_t)XR_BLOCK_THREADS * XR_PACKET_BYTES;
     xr_epilogue_params params = {source, result};
     xr_grid grid = {.function = site->kernels->finish_rows,
                     .blocks = xr_min(xr_divide_up(result.bytes, result.row_bytes), 1 << 16),
@@ -109,17 +112,17 @@ xrun_status xr_reduce(const xr_site *site, xr_source source, const xr_result *re
                       const xr_destinations *destinations, xrun_algo algo)
 {
     bool alone = site->link.size == 1;
-    bool fits_mailbox = result->bytes <= XR_MAILBOX_BYTES;
+    bool by_mail = algo == XRUN_ALGO_ONESHOT || xr_plan_uses_mailbox(&site->machine, result->bytes);
     if (alone && (source.splits == 0 || result->row_bytes % XR_PACKET_BYTES == 0))
         return finish_rows(site, source, *result);
-    if (!alone && fits_mailbox && xr_plan_fuses_norm(result))
+    if (!alone && by_mail && result->bytes <= XR_MAILBOX_BYTES && xr_plan_fuses_norm(result))
         return launch_mailbox(site, source, *result, algo);
 
     xr_result sum = *result;
     sum.norm_weight = NULL;
     if (alone)
         XR_TRY(finish_rows(site, source, sum));
-    else if (fits_mailbox || algo == XRUN_ALGO_ONESHOT)
+    else if (by_mail)
         XR_TRY(launch_mailboxes(site, source, sum, algo));
     else
         XR_TRY(launch_exchange(site, source, sum, destinations));
@@ -130,9 +133,9 @@ xrun_algo xr_all_reduce_choose(const xr_team *team, const xr_workspace_memory *w
                                const xr_transfer *transfer)
 {
     (void)workspace;
-    xr_machine machine = {.ranks = (uint32_t)team->size, .blocks = (uint32_t)team->multiprocessors};
+    xr_machine machine = {.ranks = (uint32_t)team->size};
     uint64_t bytes = transfer->count * xrun_dtype_size(transfer->dtype);
-    return xr_plan_beats_nccl(&machine, bytes) ? xr_plan_algo(&machine, bytes) : XRUN_ALGO_NCCL;
+    return bytes <= AUTO_BYTES_MAX ? xr_plan_algo(&machine, bytes) : XRUN_ALGO_NCCL;
 }
 
 xrun_status xr_all_reduce_launch(xr_kernels *kernels, const xr_team *team,

@@ -84,9 +84,9 @@ extern "C" __global__ void __launch_bounds__(XR_BLOCK_THREADS, XR_MAILBOX_BLOCKS
         mailbox.send(index, partial);
         partial = next;
     }
-    mailbox.receive(result.dtype, place,
+    mailbox.receive(XR_BLOCK_THREADS, result.dtype, place,
                     [&](uint64_t offset, uint4 sum) { deliver(result, offset, result.bytes, sum); });
-    normalize_together(params.link, result);
+    normalize_together(params.link, result, XR_BLOCK_THREADS);
 }
 
 extern "C" __global__ void __launch_bounds__(XR_EXCHANGE_THREADS, 1)
@@ -103,7 +103,7 @@ extern "C" __global__ void __launch_bounds__(XR_EXCHANGE_THREADS, 1)
 
 /* A block takes whole rows. Without a norm, `row_bytes` only divides the work. A NULL source skips to the
  * norm. */
-extern "C" __global__ void __launch_bounds__(XR_BLOCK_THREADS)
+extern "C" __global__ void __launch_bounds__(XR_BLOCK_THREADS, 3)
     xr_finish_rows(const __grid_constant__ xr_epilogue_params params)
 {
     const xr_result &result = params.result;

@@ -28,10 +28,19 @@ class Barrier
                      : "memory");
     }
 
-    /* Holds the current phase open until this thread's cp.async copies have landed. */
-    XR_DEVICE void expect_copies()
+    /* An arrival that happens when this thread's cp.async copies have landed. It does not publish plain
+     * stores. */
+    XR_DEVICE void arrive_after_copies()
     {
-        asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(address()) : "memory");
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
+    }
+
+    /* The same, for a thread that also made plain stores. */
+    XR_DEVICE void arrive_after_copies_and_stores()
+    {
+        asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];\n"
+                     "mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address())
+                     : "memory");
     }
 
     /* Waits for the end of the phase with this parity. On a new barrier, parity 1 passes at once. */
@@ -63,10 +72,12 @@ struct RingCursor {
     uint32_t stage = 0;
     uint32_t parity = 0;
 
-    XR_DEVICE void advance(uint32_t stages)
+    /* `step` divides `stages`. */
+    XR_DEVICE void advance(uint32_t stages, uint32_t step = 1)
     {
-        if (++stage == stages) {
-            stage = 0;
+        stage += step;
+        if (stage >= stages) {
+            stage -= stages;
             parity ^= 1;
         }
     }
@@ -76,10 +87,10 @@ template <int Stages> struct RingBarriers {
     Barrier full[Stages];
     Barrier empty[Stages];
 
-    XR_DEVICE void init(uint32_t loading_warps, uint32_t multiplying_warps)
+    XR_DEVICE void init(uint32_t loading_threads, uint32_t multiplying_warps)
     {
         for (int i = 0; i < Stages; i++) {
-            full[i].init(loading_warps);
+            full[i].init(loading_threads);
             empty[i].init(multiplying_warps);
         }
     }

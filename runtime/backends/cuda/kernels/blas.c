@@ -22,6 +22,7 @@
     X(cublasLtMatmulPreferenceDestroy)                                                                       \
     X(cublasLtMatmulPreferenceSetAttribute)                                                                  \
     X(cublasLtMatmulAlgoGetHeuristic)                                                                        \
+    X(cublasLtMatmulAlgoConfigGetAttribute)                                                                  \
     X(cublasLtMatmul)
 
 /* All that the choice of an algorithm depends on. It has no padding, so keys compare as bytes. */
@@ -30,7 +31,8 @@ typedef struct {
     int input;
     xrun_dtype output;
     uint32_t alignment;
-    uint32_t alpha_on_device;
+    uint16_t alpha_on_device;
+    uint16_t small_clusters;
 } plan_key;
 
 /* cuBLASLt is column-major, so it computes the transpose: the weights are its first operand. */
@@ -162,6 +164,15 @@ static xrun_status describe(const xr_blas *blas, matmul_plan *plan, const xr_bla
                 (int64_t)key.n);
 }
 
+static bool has_small_clusters(const xr_blas *blas, const cublasLtMatmulAlgo_t *algorithm)
+{
+    uint16_t shape = CUBLASLT_CLUSTER_SHAPE_AUTO;
+    size_t written = 0;
+    blas->cublasLtMatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, &shape,
+                                               sizeof(shape), &written);
+    return shape <= CUBLASLT_CLUSTER_SHAPE_2x1x1 || shape == CUBLASLT_CLUSTER_SHAPE_1x2x1;
+}
+
 static xrun_status ask_heuristic(const xr_blas *blas, matmul_plan *plan,
                                  cublasLtMatmulPreference_t preference)
 {
@@ -172,13 +183,17 @@ static xrun_status ask_heuristic(const xr_blas *blas, matmul_plan *plan,
     XR_TRY(PREFER(blas, preference, MIN_ALIGNMENT_B_BYTES, uint32_t, plan->key.alignment));
     XR_TRY(PREFER(blas, preference, MIN_ALIGNMENT_C_BYTES, uint32_t, plan->key.alignment));
     XR_TRY(PREFER(blas, preference, MIN_ALIGNMENT_D_BYTES, uint32_t, plan->key.alignment));
-    cublasLtMatmulHeuristicResult_t best;
+    cublasLtMatmulHeuristicResult_t ranking[32];
     int found = 0;
     XR_TRY(BLAS(blas, cublasLtMatmulAlgoGetHeuristic, blas->handle, plan->operation, plan->weights,
-                plan->activations, plan->out, plan->out, preference, 1, &best, &found));
+                plan->activations, plan->out, plan->out, preference,
+                plan->key.small_clusters ? XR_COUNT_OF(ranking) : 1, ranking, &found));
     if (found == 0)
         return xr_fail(XRUN_ERROR_UNSUPPORTED, "cuBLASLt has no algorithm for this product");
-    plan->algorithm = best.algo;
+    int pick = 0;
+    while (plan->key.small_clusters && pick < found && !has_small_clusters(blas, &ranking[pick].algo))
+        pick++;
+    plan->algorithm = ranking[pick % found].algo;
     return XRUN_OK;
 }
 
@@ -192,7 +207,8 @@ static xrun_status make_plan(const xr_blas *blas, matmul_plan *plan, const xr_bl
     return status;
 }
 
-static xrun_status find_plan(xr_blas *blas, const xr_blas_product *product, matmul_plan **found)
+static xrun_status find_plan(xr_blas *blas, const xr_blas_product *product, bool small_clusters,
+                             matmul_plan **found)
 {
     uintptr_t addresses =
         (uintptr_t)product->a.values | (uintptr_t)product->b.values | (uintptr_t)product->out | 256;
@@ -202,7 +218,8 @@ static xrun_status find_plan(xr_blas *blas, const xr_blas_product *product, matm
                     product->a.format,
                     product->output,
                     (uint32_t)(addresses & -addresses),
-                    product->device_alpha != NULL};
+                    product->device_alpha != NULL,
+                    small_clusters};
     for (size_t i = 0; i < XR_COUNT_OF(blas->plans); i++) {
         *found = &blas->plans[i];
         if (memcmp(&(*found)->key, &key, sizeof(key)) == 0)
@@ -226,7 +243,14 @@ static xrun_status multiply(xr_kernels *kernels, const xr_blas_product *product,
         XR_TRY(load(kernels));
     xr_blas *blas = kernels->blas;
     XR_TRY(xr_lane_get(&kernels->device->driver, &kernels->lanes, stream, &lane));
-    XR_TRY(find_plan(blas, product, &plan));
+    /*
+     * On a shared GPU, ranks that wait in a later collective may leave no GPC with room for a large cluster.
+     * Graphs are how the baseline is timed, so they keep cuBLASLt's first choice.
+     */
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    XR_TRY(XR_CU(&kernels->device->driver, cuStreamIsCapturing, stream, &capture));
+    XR_TRY(find_plan(blas, product, kernels->machine.shares_gpu && capture == CU_STREAM_CAPTURE_STATUS_NONE,
+                     &plan));
     bool on_device = product->device_alpha != NULL;
     return BLAS(blas, cublasLtMatmul, blas->handle, plan->operation,
                 on_device ? product->device_alpha : &product->alpha, product->b.values, plan->weights,

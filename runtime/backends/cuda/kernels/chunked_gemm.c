@@ -195,6 +195,12 @@ xrun_status xr_chunked_launch(const xr_site *site, const xr_gemm_op *op)
     }
     xr_lane *lane = NULL;
     XR_TRY(xr_lane_get(&site->kernels->device->driver, &site->kernels->lanes, site->stream, &lane));
-    XR_TRY(run_pipeline(site, &prepared, lane));
+    /* cuBLASLt's clusters may need a whole GPC. On a shared GPU, waiting ranks must leave one free between
+     * them. */
+    xr_site sparing = *site;
+    if (site->machine.blocks <= (uint32_t)site->kernels->device->multiprocessors / 2)
+        sparing.machine.blocks =
+            (uint32_t)xr_max(1, xr_min(site->machine.blocks, 6 / (site->machine.ranks - 1)));
+    XR_TRY(run_pipeline(&sparing, &prepared, lane));
     return xr_apply_norm(site, &result);
 }

@@ -24,9 +24,9 @@ XR_DEVICE float sum_over_block(float value)
 #pragma unroll
     for (int distance = 16; distance > 0; distance /= 2)
         value += __shfl_xor_sync(~0U, value, distance);
-    sync_group<XR_BLOCK_THREADS>();
+    sync_group<2>(XR_BLOCK_THREADS);
     of_warp[threadIdx.x / 32] = value;
-    sync_group<XR_BLOCK_THREADS>();
+    sync_group<2>(XR_BLOCK_THREADS);
     float total = 0;
 #pragma unroll
     for (float part : of_warp)
@@ -68,7 +68,7 @@ struct NormRow {
 
 /* The whole block normalises the row at byte `start`. Its first 16 KiB take one trip to L2, and stay in
  * registers. */
-XR_DEVICE void normalize_row(const xr_result &result, uint64_t start)
+static __device__ __noinline__ void normalize_row(xr_result result, uint64_t start)
 {
     constexpr int held = 4;
     constexpr uint32_t stride = XR_BLOCK_THREADS * XR_PACKET_BYTES;
@@ -100,13 +100,15 @@ XR_DEVICE void normalize_row(const xr_result &result, uint64_t start)
         row.store(offset, row.load(sum, offset), row.load(result.norm_weight, offset), scale);
 }
 
-/* The end of a kernel whose blocks each delivered a part of every row. */
-XR_DEVICE void normalize_together(const xr_link &link, const xr_result &result)
+/* The end of a kernel in which the first `threads` of each block delivered a part of every row. */
+XR_DEVICE void normalize_together(const xr_link &link, const xr_result &result, uint32_t threads)
 {
     if (result.norm_weight == nullptr)
         return;
     uint64_t start = blockIdx.x * result.row_bytes;
-    sync_grid(link, start < result.bytes);
+    sync_grid(link, threads, start < result.bytes);
+    if (threadIdx.x >= XR_BLOCK_THREADS)
+        return;
 #pragma unroll 1
     for (; start < result.bytes; start += gridDim.x * result.row_bytes)
         normalize_row(result, start);

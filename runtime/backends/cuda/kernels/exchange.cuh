@@ -83,13 +83,13 @@ template <int Threads> class TileExchange
         progress_++;
         if (link_.multicast != nullptr)
             fence_aliases();
-        sync_group<Threads>();
+        sync_group(Threads);
         if (thread_ < link_.size) {
             store_release(&area_of(link_.peers[thread_]).progress[link_.rank], progress_);
             const uint32_t *theirs = &area_of(link_.local).progress[thread_];
             waiter_.until([&] { return static_cast<int32_t>(load_acquire(theirs) - progress_) >= 0; });
         }
-        sync_group<Threads>();
+        sync_group(Threads);
         if (link_.multicast != nullptr)
             fence_aliases();
     }

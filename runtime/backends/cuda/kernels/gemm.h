@@ -21,6 +21,13 @@ bool xr_chunked_uses_blas(xr_kernels *kernels, const xr_gemm_op *op);
 xrun_status xr_swizzle_scales(const xr_site *site, xr_gemm_operand *operand, uint64_t rows, uint64_t k,
                               void *out);
 
+/* A GEMM's blocks take whole SMs. On a shared GPU its successor could take those that a late rank still
+ * needs. */
+static inline bool xr_may_release_early(const xr_site *site)
+{
+    return !site->machine.shares_gpu;
+}
+
 /* The product as our kernels take it: alpha makes up for the way they decode. */
 static inline xr_product xr_product_of(const xr_gemm_op *op)
 {

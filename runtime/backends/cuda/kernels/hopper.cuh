@@ -32,13 +32,18 @@ XR_DEVICE void prefetch_tensor_map(const CUtensorMap &map)
 }
 
 /* Copies a box of a matrix of 32-bit words. What lies outside the matrix arrives as zeros. */
-XR_DEVICE void copy_box_async(void *shared, const CUtensorMap &map, uint32_t word, uint32_t row,
-                              Barrier &done)
+XR_DEVICE void copy_box_async(void *shared, const CUtensorMap &map, uint2 corner, Barrier &done)
 {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
                  "[%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address(shared)),
-                 "l"(&map), "r"(word), "r"(row), "r"(done.address())
+                 "l"(&map), "r"(corner.x), "r"(corner.y), "r"(done.address())
                  : "memory");
+}
+
+XR_DEVICE void prefetch_box(const CUtensorMap &map, uint2 corner)
+{
+    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(corner.x),
+                 "r"(corner.y));
 }
 
 template <int Registers> XR_DEVICE void grow_registers()

@@ -87,11 +87,8 @@ static xrun_status load_all(xr_kernels *kernels)
     XR_PLAIN_KERNELS(FIND_KERNEL)
     for (int i = 0; i < XR_GEMM_FAMILIES; i++)
         XR_TRY(load_family(kernels, i));
-    int compiled_for = 0;
-    XR_TRY(XR_CU(&kernels->device->driver, cuFuncGetAttribute, &compiled_for, CU_FUNC_ATTRIBUTE_PTX_VERSION,
-                 kernels->finish_rows));
-    kernels->can_overlap = compiled_for >= 90;
-    return XRUN_OK;
+    return XR_CU(&kernels->device->driver, cuFuncGetAttribute, &kernels->machine.architecture,
+                 CU_FUNC_ATTRIBUTE_PTX_VERSION, kernels->finish_rows);
 }
 
 xrun_status xr_kernels_load(const xr_device *device, xr_kernels **kernels)

@@ -18,8 +18,8 @@ xr_site xr_site_of(xr_kernels *kernels, const xr_team *team, const xr_workspace_
         return site;
     for (int rank = 0; rank < team->size; rank++)
         site.link.peers[rank] = memory->peers[rank];
-    /* multimem came with the same generation as overlapping launches. */
-    site.link.multicast = kernels->can_overlap ? memory->multicast : NULL;
+
+    site.link.multicast = site.machine.architecture >= 90 ? memory->multicast : NULL;
     return site;
 }
 
@@ -47,6 +47,7 @@ xrun_status xr_launch(const xr_site *site, xr_grid grid, void **arguments)
                              .sharedMemBytes = grid.shared_bytes,
                              .hStream = site->stream,
                              .attrs = &overlap,
-                             .numAttrs = grid.overlaps && kernels->can_overlap && stays_in_share};
+                             .numAttrs =
+                                 grid.overlaps && kernels->machine.architecture >= 90 && stays_in_share};
     return XR_CU(&kernels->device->driver, cuLaunchKernelEx, &config, grid.function, arguments, NULL);
 }

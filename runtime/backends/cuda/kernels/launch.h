@@ -33,7 +33,6 @@ typedef struct {
 struct xr_kernels {
     const xr_device *device;
     xr_machine machine; /* for work without a team */
-    bool can_overlap;   /* whether the kernels were compiled to wait for the previous one themselves */
     CUmodule modules[XR_KERNEL_MODULES];
     xr_gemm_family families[XR_GEMM_FAMILIES];
 #define XR_KERNEL_MEMBER(module, name) CUfunction name;

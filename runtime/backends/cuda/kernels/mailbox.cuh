@@ -53,32 +53,45 @@ class Mailbox
     {
     }
 
+    /* Draws the lines that this block will poll into L2, from which a GEMM's weights have pushed them. */
+    XR_DEVICE void prefetch(uint32_t thread, uint32_t threads) const
+    {
+#pragma unroll 1
+        for (uint32_t index = 4 * thread; index < shape_.block_packets; index += 4 * threads) {
+            bool adds = !shape_.two_shot || owner_of(index) == link_.rank;
+#pragma unroll 1
+            for (uint32_t box = adds ? 0 : link_.size; box < link_.size + shape_.two_shot; box++)
+                prefetch_to_l2(link_.local + offset_of(box, index));
+        }
+    }
+
     XR_DEVICE void send(uint32_t index, uint4 partial) const
     {
         uint32_t offset = offset_of(link_.rank, index);
         if (shape_.two_shot)
-            store_relaxed(link_.peers[(index / XR_PACKET_RUN + blockIdx.x) % link_.size] + offset,
-                          seal(partial));
+            store_relaxed(link_.peers[owner_of(index)] + offset, seal(partial));
         else
             broadcast(link_, offset, seal(partial));
     }
 
     /*
-     * The whole block calls this after its sends. `place(index)` is a packet's offset in the result, or
-     * `nowhere` if it was not sent. Each sum goes to `deliver(offset, sum)`.
+     * The block's first `threads` call this after their sends. `place(index)` is a packet's offset in the
+     * result, or `nowhere` if it was not sent. Each sum goes to `deliver(offset, sum)`.
      */
     template <class Place, class Deliver>
-    XR_DEVICE void receive(xrun_dtype dtype, Place place, Deliver deliver) const
+    XR_DEVICE void receive(uint32_t threads, xrun_dtype dtype, Place place, Deliver deliver) const
     {
         Waiter waiter(link_.signals);
-        if (shape_.two_shot)
-            relay(waiter, dtype, place);
+        if (shape_.two_shot) {
+            relay(waiter, threads, dtype, place);
+            take_sums(waiter, threads, place, deliver);
+            return;
+        }
 #pragma unroll 1
-        for (uint32_t index = threadIdx.x; index < shape_.block_packets; index += XR_BLOCK_THREADS) {
+        for (uint32_t index = threadIdx.x; index < shape_.block_packets; index += threads) {
             uint64_t offset = place(index);
             if (offset != nowhere)
-                deliver(offset,
-                        shape_.two_shot ? take_sum(waiter, index) : add_partials(waiter, index, dtype));
+                deliver(offset, add_partials(waiter, index, dtype));
         }
     }
 
@@ -106,13 +119,19 @@ class Mailbox
     }
 
     /* Ranks own runs of packets in turn, and each block starts the turn one rank later. */
-    template <class Place> XR_DEVICE void relay(Waiter &waiter, xrun_dtype dtype, Place place) const
+    XR_DEVICE uint32_t owner_of(uint32_t index) const
+    {
+        return (index / XR_PACKET_RUN + blockIdx.x) % link_.size;
+    }
+
+    template <class Place>
+    XR_DEVICE void relay(Waiter &waiter, uint32_t threads, xrun_dtype dtype, Place place) const
     {
         uint32_t first_run = (link_.rank + link_.size - blockIdx.x % link_.size) % link_.size;
         uint32_t run = first_run + threadIdx.x / XR_PACKET_RUN * link_.size;
 #pragma unroll 1
         for (uint32_t index = run * XR_PACKET_RUN + threadIdx.x % XR_PACKET_RUN; index < shape_.block_packets;
-             index += XR_BLOCK_THREADS * link_.size)
+             index += threads * link_.size)
             if (place(index) != nowhere)
                 broadcast(link_, offset_of(link_.size, index), seal(add_partials(waiter, index, dtype)));
     }
@@ -145,13 +164,35 @@ class Mailbox
         return sum.round(dtype);
     }
 
-    XR_DEVICE uint4 take_sum(Waiter &waiter, uint32_t index) const
+    /* Polls two packets at a time.  */
+    template <class Place, class Deliver>
+    XR_DEVICE void take_sums(Waiter &waiter, uint32_t threads, Place place, Deliver deliver) const
     {
-        char *slot = link_.local + offset_of(link_.size, index);
-        uint4 sum;
-        waiter.until([&] { return has_arrived(sum = load_relaxed(slot)); });
-        store_relaxed(slot, {});
-        return unseal(sum);
+#pragma unroll 1
+        for (uint32_t index = threadIdx.x; index < shape_.block_packets; index += 2 * threads) {
+            char *slots[2];
+            uint64_t offsets[2];
+            uint4 sums[2] = {{1, 1, 1, 1}, {1, 1, 1, 1}};
+#pragma unroll
+            for (uint32_t i = 0; i < 2; i++) {
+                slots[i] = link_.local + offset_of(link_.size, index + i * threads);
+                offsets[i] =
+                    index + i * threads < shape_.block_packets ? place(index + i * threads) : nowhere;
+            }
+            waiter.until([&] {
+#pragma unroll
+                for (int i = 0; i < 2; i++)
+                    if (offsets[i] != nowhere)
+                        sums[i] = load_relaxed(slots[i]);
+                return has_arrived(sums[0]) && has_arrived(sums[1]);
+            });
+#pragma unroll
+            for (int i = 0; i < 2; i++)
+                if (offsets[i] != nowhere) {
+                    store_relaxed(slots[i], {});
+                    deliver(offsets[i], unseal(sums[i]));
+                }
+        }
     }
 
     const xr_link &link_;

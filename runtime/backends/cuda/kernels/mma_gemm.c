@@ -8,13 +8,13 @@ static xrun_status launch(const xr_site *site, const xr_gemm_op *op, CUfunction 
                             .b = xr_plan_view(&op->b, op->k),
                             .map = plan->map,
                             .stages = plan->stages,
-                            .prefetch_depth = plan->prefetch_depth,
-                            .in_flight = plan->in_flight,
-                            .release_early = plan->release_early,
+                            .crews = plan->crews,
+                            .release_early = xr_may_release_early(site),
                             .mailbox = plan->mailbox,
                             .link = site->link,
                             .result = result};
-    xr_grid grid = {kernel, plan->blocks, plan->threads, plan->shared_bytes, .overlaps = true};
+    xr_grid grid = {kernel, plan->blocks, (uint32_t)xr_mma_threads((int)plan->crews), plan->shared_bytes,
+                    .overlaps = true};
     return xr_launch(site, grid, (void *[]){&params});
 }
 

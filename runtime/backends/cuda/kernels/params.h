@@ -142,9 +142,8 @@ typedef struct {
     xr_product product;
     xr_matrix_view a, b;
     xr_strip_map map;
-    uint32_t stages;
-    uint32_t prefetch_depth; /* how far along K weights are drawn into L2 while the previous kernel ends */
-    uint32_t in_flight;
+    uint32_t stages; /* a multiple of `crews` */
+    uint32_t crews;
     uint32_t release_early;
     xr_mailbox_shape mailbox;
     xr_link link;
@@ -163,6 +162,8 @@ typedef struct {
 typedef struct {
     xr_product product;
     xrun_scale_layout scale_layout;
+    uint32_t release_early;
+
     xr_tile_map map;
     float *partials; /* if set, each split's f32 product goes here, and nothing to `out` */
     char *out;

@@ -1,61 +1,6 @@
 #include "backends/cuda/kernels/plan.h"
 
 #include "base/size.h"
-#include "base/status.h"
-
-#define CONFIG(rows, tokens, kind, prefix) {kind, rows, tokens, prefix "_" #rows "x" #tokens},
-static const xr_gemm_config all_configs[] = {
-    XR_MMA_TILES(CONFIG, XR_GEMM_MMA, "mma")
-        XR_WGMMA_TILES(CONFIG, XR_GEMM_WGMMA, "wgmma"){XR_GEMM_CHUNKED, 0, 0, "cublaslt_chunked"},
-};
-_Static_assert(XR_COUNT_OF(all_configs) <= XR_GEMM_CONFIGS_MAX, "the list of configurations is too short");
-
-static bool has_kind(const xr_machine *machine, int a_format, int b_format, xr_gemm_kind kind)
-{
-    if (kind == XR_GEMM_WGMMA)
-        return machine->has_wgmma;
-    if (kind == XR_GEMM_CHUNKED)
-        return a_format == XRUN_NVFP4 ? machine->has_fp4_cores : xr_format_bits(b_format) == 16;
-    return true;
-}
-
-int xr_plan_configs(const xr_machine *machine, int a_format, int b_format, xr_gemm_config *configs)
-{
-    int count = 0;
-    for (size_t i = 0; i < XR_COUNT_OF(all_configs); i++)
-        if (has_kind(machine, a_format, b_format, all_configs[i].kind))
-            configs[count++] = all_configs[i];
-    return count;
-}
-
-static xr_gemm_config best_config(const xr_machine *machine, const xr_gemm_op *op)
-{
-    uint64_t block_rows = xr_divide_up(op->n, machine->blocks);
-    if (op->m <= 16 && block_rows <= 32)
-        return (xr_gemm_config){.kind = XR_GEMM_MMA, .rows = 32, .tokens = 16};
-    if (op->m <= 16)
-        return (xr_gemm_config){.kind = XR_GEMM_MMA, .rows = 64, .tokens = op->m <= 8 ? 8 : 16};
-    if (machine->has_wgmma)
-        return (xr_gemm_config){.kind = XR_GEMM_WGMMA,
-                                .rows = op->m <= 512 ? 128 : 256,
-                                .tokens = op->m <= 32   ? 32
-                                          : op->m <= 64 ? 64
-                                                        : 128};
-    if (op->m > 64 && has_kind(machine, op->a.format, op->b.format, XR_GEMM_CHUNKED))
-        return (xr_gemm_config){.kind = XR_GEMM_CHUNKED};
-    return (xr_gemm_config){.kind = XR_GEMM_MMA, .rows = 128, .tokens = 32};
-}
-
-int xr_plan_choose(const xr_machine *machine, const xr_gemm_op *op)
-{
-    xr_gemm_config configs[XR_GEMM_CONFIGS_MAX];
-    xr_gemm_config best = best_config(machine, op);
-    int index = xr_plan_configs(machine, op->a.format, op->b.format, configs) - 1;
-    while (index > 0 && (configs[index].kind != best.kind || configs[index].rows != best.rows ||
-                         configs[index].tokens != best.tokens))
-        index--;
-    return index;
-}
 
 /* With one group of tokens, strips are narrowed until every block has the same number. */
 static xr_strip_map map_strips(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_config config)
@@ -71,20 +16,29 @@ static xr_strip_map map_strips(const xr_machine *machine, const xr_gemm_op *op, 
                           .tiles = (uint32_t)(strips * groups)};
 }
 
+/* Takes as many crews as can each have two stages. */
+static void size_ring(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_config config,
+                      xr_mma_plan *plan)
+{
+    int rows = (int)config.rows;
+    int tokens = (int)config.tokens;
+    uint32_t stage_bytes = (uint32_t)xr_mma_stage_bytes(op->a.format, op->b.format, rows, tokens);
+    for (plan->crews = (uint32_t)xr_mma_crews_max(machine->architecture, tokens);; plan->crews--) {
+        uint32_t handover_bytes =
+            (uint32_t)xr_mma_handover_bytes(op->b.format, rows, tokens, (int)plan->crews);
+        uint32_t room = machine->shared_bytes - XR_MMA_STATIC_BYTES - handover_bytes;
+        plan->stages = (uint32_t)xr_min(XR_MMA_STAGES_MAX, room / stage_bytes) / plan->crews * plan->crews;
+        plan->shared_bytes = plan->stages * stage_bytes + handover_bytes;
+        if (plan->stages >= 2 * plan->crews || plan->crews == 1)
+            return;
+    }
+}
+
 xr_mma_plan xr_plan_mma(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_config config)
 {
-    xr_mma_plan plan = {.threads = (uint32_t)xr_mma_threads((int)config.tokens),
-                        .map = map_strips(machine, op, config)};
+    xr_mma_plan plan = {.map = map_strips(machine, op, config)};
     plan.blocks = (uint32_t)xr_min(plan.map.tiles, machine->blocks);
-
-    uint32_t stage_bytes =
-        (uint32_t)xr_mma_stage_bytes(op->a.format, op->b.format, (int)config.rows, (int)config.tokens);
-    plan.stages =
-        (uint32_t)xr_min(XR_MMA_STAGES_MAX, (machine->shared_bytes - XR_MMA_STATIC_BYTES) / stage_bytes);
-    plan.shared_bytes = plan.stages * stage_bytes;
-    plan.prefetch_depth = (uint32_t)xr_min(op->k, 4096 / (uint64_t)xr_format_bits(op->b.format));
-    plan.in_flight = (uint32_t)xr_min(plan.stages, 2);
-    plan.release_early = !machine->shares_gpu;
+    size_ring(machine, op, config, &plan);
 
     uint64_t tile_packets = xr_min(op->m, config.tokens) * config.rows / 8;
     uint64_t block_packets =
@@ -114,8 +68,7 @@ xr_wgmma_plan xr_plan_wgmma(const xr_machine *machine, const xr_gemm_op *op, xr_
     if (op->b.format == XRUN_NVFP4 &&
         op->k % (op->b.layout == XRUN_SCALES_LINEAR ? 256 : XR_PIECE_DEPTH) != 0)
         plan.scale_bytes = xr_plan_swizzled_bytes(op->n, op->k);
-    /* Partial products change the protocol, so in a team their use must not depend on K. */
-    if ((machine->ranks > 1 ? spare : map.splits) > 1)
+    if (map.splits > 1)
         plan.partial_bytes = map.splits * op->m * op->n * sizeof(float);
     return plan;
 }
@@ -129,14 +82,13 @@ uint64_t xr_plan_chunk_tokens(const xr_machine *machine, const xr_gemm_op *op)
 /* One-shot saves a hop, but each rank receives the whole message from every other. */
 xrun_algo xr_plan_algo(const xr_machine *machine, uint64_t bytes)
 {
-    uint64_t limit = machine->ranks <= 2 ? XR_MAILBOX_BYTES : 512 * XR_KIB / machine->ranks;
+    uint64_t limit = 4 * XR_MIB / machine->ranks / machine->ranks;
     return bytes <= limit ? XRUN_ALGO_ONESHOT : XRUN_ALGO_TWOSHOT;
 }
 
-bool xr_plan_beats_nccl(const xr_machine *machine, uint64_t bytes)
+bool xr_plan_uses_mailbox(const xr_machine *machine, uint64_t bytes)
 {
-    (void)machine;
-    return bytes <= 256 * XR_KIB;
+    return bytes <= xr_min(XR_MAILBOX_BYTES, 2 * XR_MIB / machine->ranks);
 }
 
 static uint32_t packets_for_each(uint64_t bytes, uint64_t blocks, uint64_t least, uint64_t most)
@@ -147,7 +99,8 @@ static uint32_t packets_for_each(uint64_t bytes, uint64_t blocks, uint64_t least
 
 xr_reduce_plan xr_plan_mailbox(const xr_machine *machine, uint64_t bytes)
 {
-    xr_reduce_plan plan = {.packets = packets_for_each(bytes, machine->blocks, 64, XR_MAILBOX_PACKETS)};
+    xr_reduce_plan plan = {.packets = packets_for_each(bytes, machine->blocks, machine->ranks > 4 ? 256 : 128,
+                                                       XR_MAILBOX_PACKETS)};
     plan.blocks = (uint32_t)xr_divide_up(bytes, (uint64_t)plan.packets * XR_PACKET_BYTES);
     /*
      * On a shared GPU, the next kernels of all ranks but one could fill their shares of the SMs. The share

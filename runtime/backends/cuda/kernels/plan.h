@@ -5,10 +5,8 @@
 #include "backends/cuda/kernels/tiles.h"
 #include "core/op.h"
 
-/*
- * What a plan may depend on. Choices that ranks must share use only the first group, M and N: ranks may
- * differ in the second, and in K.
- */
+/* What a plan may depend on. The ranks of a team may differ in the last three, so no protocol may depend on
+ * those. */
 typedef struct {
     uint32_t ranks;  /* 1 for work without a team */
     uint32_t blocks; /* that may be resident together, one to an SM */
@@ -16,6 +14,7 @@ typedef struct {
     bool has_fp4_cores;
 
     bool shares_gpu;
+    int architecture;      /* that the loaded code was compiled for: 90 for Hopper */
     uint32_t shared_bytes; /* the most that a block can have */
 } xr_machine;
 
@@ -38,12 +37,9 @@ int xr_plan_choose(const xr_machine *machine, const xr_gemm_op *op);
 
 typedef struct {
     uint32_t blocks;
-    uint32_t threads;
-    uint32_t shared_bytes;
+    uint32_t crews;
     uint32_t stages;
-    uint32_t prefetch_depth;
-    uint32_t in_flight;
-    bool release_early;
+    uint32_t shared_bytes;
     xr_strip_map map;
     xr_mailbox_shape mailbox;
     bool fits_mailbox; /* if not, an all-reduce must follow the kernel */
@@ -54,6 +50,7 @@ xr_mma_plan xr_plan_mma(const xr_machine *machine, const xr_gemm_op *op, xr_gemm
 typedef struct {
     uint32_t blocks;
     xr_tile_map map;
+
     /* Scratch holds the arranged activations, the weights' scales and the partial products. Any may be
      * absent. */
     uint64_t activation_bytes;
@@ -69,8 +66,8 @@ uint64_t xr_plan_chunk_tokens(const xr_machine *machine, const xr_gemm_op *op);
 /* The faster of our two algorithms for a message. */
 xrun_algo xr_plan_algo(const xr_machine *machine, uint64_t bytes);
 
-/* Whether ours beats NCCL's all-reduce. */
-bool xr_plan_beats_nccl(const xr_machine *machine, uint64_t bytes);
+/* Whether two-shot goes through the mailboxes, or else through the tile exchange. */
+bool xr_plan_uses_mailbox(const xr_machine *machine, uint64_t bytes);
 
 typedef struct {
     uint32_t blocks;

@@ -5,6 +5,12 @@
 
 #define XR_DEVICE __device__ __forceinline__
 
+#ifdef __CUDA_ARCH__
+#define XR_ARCHITECTURE (__CUDA_ARCH__ / 10)
+#else
+#define XR_ARCHITECTURE 0
+#endif
+
 namespace xr
 {
 
@@ -48,10 +54,10 @@ XR_DEVICE uint64_t now_ns()
     return time;
 }
 
-/* A barrier for the one group of a block's warps that needs its own. */
-template <int Threads> XR_DEVICE void sync_group()
+/* A barrier for some of a block's warps. Groups that may wait at the same time need different numbers. */
+template <int Number = 1> XR_DEVICE void sync_group(uint32_t threads)
 {
-    asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
+    asm volatile("bar.sync %0, %1;" ::"n"(Number), "r"(threads) : "memory");
 }
 
 XR_DEVICE uint4 load_relaxed(const void *address)
@@ -105,15 +111,10 @@ XR_DEVICE void prefetch_to_l2(const void *address)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-/* Both arguments are multiples of 16. */
-XR_DEVICE void prefetch_range_to_l2([[maybe_unused]] const void *address, [[maybe_unused]] uint32_t bytes)
-{
-#if __CUDA_ARCH__ >= 900
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
-#endif
-}
-
-/* Does nothing unless `wanted`. Unless the source `exists`, it reads nothing and writes zeros. */
+/*
+ * Does nothing unless `wanted`. Unless the source `exists`, it reads nothing and writes zeros. It takes no
+ * cache policy: with one, ptxas 13.0 can emit an illegal instruction.
+ */
 template <int Bytes> XR_DEVICE void copy_async(void *shared, const void *global, bool exists, bool wanted)
 {
 #define XR_COPY(cache)                                                                                       \
@@ -132,9 +133,12 @@ template <int Bytes> XR_DEVICE void copy_async(void *shared, const void *global,
 #undef XR_COPY
 }
 
-XR_DEVICE void wait_for_copies()
+/* Closes a group of copies, and waits until at most `Pending` groups are in flight. */
+template <int Pending> XR_DEVICE void pace_copies()
 {
-    asm volatile("cp.async.wait_all;" ::: "memory");
+    asm volatile("cp.async.commit_group;\n"
+                 "cp.async.wait_group %0;" ::"n"(Pending)
+                 : "memory");
 }
 
 /* d[16 x 8] += a[16 x 16] * b[16 x 8] */

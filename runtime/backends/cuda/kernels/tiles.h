@@ -19,15 +19,17 @@
     X(64, 8, __VA_ARGS__) X(64, 16, __VA_ARGS__) X(32, 16, __VA_ARGS__) X(128, 32, __VA_ARGS__)
 #define XR_WGMMA_TILES(X, ...)                                                                               \
     X(128, 32, __VA_ARGS__)                                                                                  \
-    X(128, 64, __VA_ARGS__) X(256, 64, __VA_ARGS__) X(128, 128, __VA_ARGS__) X(256, 128, __VA_ARGS__)
+    X(128, 64, __VA_ARGS__) X(128, 128, __VA_ARGS__) X(256, 128, __VA_ARGS__)
 
 enum {
     XR_SCALE_BLOCK = 16, /* values to a scale */
     XR_PIECE_DEPTH = 64, /* values to a piece of four scales */
     XR_DECODE_SHIFT = 7, /* decoding gives value / 2^7 */
+    XR_MMA_CREW_WARPS = 8,
     XR_MMA_LOADERS = 128,
     XR_MMA_STAGES_MAX = 8,
     XR_MMA_STATIC_BYTES = 256, /* of shared memory beside the stages */
+
     XR_WGMMA_THREADS = 384,
     XR_WGMMA_BOX_BYTES = 128, /* of one row of a swizzled operand */
     XR_WGMMA_NVFP4_DEPTH = 128,
@@ -41,25 +43,35 @@ XR_FORMULA int xr_format_bits(int format)
     return format == XRUN_NVFP4 ? 4 : format == XRUN_E4M3 ? 8 : 16;
 }
 
-/* The multiplying warps. Decoding hides its latencies only with four to a scheduler; wide tiles lack the
- * registers. */
-XR_FORMULA int xr_mma_warps(int tokens)
+/* Decoding hides its latencies only with two crews. Wide tiles, and code for sm_80, need too many registers
+ * for that. */
+XR_FORMULA int xr_mma_crews_max(int architecture, int tokens)
 {
-    return tokens <= 16 ? 16 : 8;
+    return architecture >= 90 && tokens <= 16 ? 2 : 1;
 }
 
-XR_FORMULA int xr_mma_threads(int tokens)
+XR_FORMULA int xr_mma_threads(int crews)
 {
-    return 32 * xr_mma_warps(tokens) + XR_MMA_LOADERS;
+    return 32 * XR_MMA_CREW_WARPS * crews + XR_MMA_LOADERS;
 }
 
-/* Warps that lie side by side along K, a piece each: as many as keep a stage within 2 KiB of weights a warp.
- */
-XR_FORMULA int xr_mma_depth_warps(int b_format, int rows, int tokens)
+/* A crew's warps that lie side by side along K, a piece each: as many as keep a stage within 2 KiB of weights
+ * a warp. */
+XR_FORMULA int xr_mma_depth_warps(int b_format, int rows)
 {
-    int warps = xr_mma_warps(tokens);
-    int fit = warps * 2048 * 8 / (rows * XR_PIECE_DEPTH * xr_format_bits(b_format));
-    return fit < warps ? fit : warps;
+    int fit = XR_MMA_CREW_WARPS * 2048 * 8 / (rows * XR_PIECE_DEPTH * xr_format_bits(b_format));
+    return fit < XR_MMA_CREW_WARPS ? fit : XR_MMA_CREW_WARPS;
+}
+
+/* The warps add their sums through shared memory, this many tokens at a time. */
+XR_FORMULA int xr_mma_round_tokens(int tokens)
+{
+    return tokens <= 16 ? tokens : 8;
+}
+
+XR_FORMULA int xr_mma_handover_bytes(int b_format, int rows, int tokens, int crews)
+{
+    return crews * xr_mma_depth_warps(b_format, rows) * xr_mma_round_tokens(tokens) * rows * 4;
 }
 
 /* One operand's part of a stage. Each row of scales is padded by a word, against bank conflicts. */
@@ -71,7 +83,7 @@ XR_FORMULA int xr_mma_panel_bytes(int format, int rows, int pieces)
 
 XR_FORMULA int xr_mma_stage_bytes(int a_format, int b_format, int rows, int tokens)
 {
-    int pieces = xr_mma_depth_warps(b_format, rows, tokens);
+    int pieces = xr_mma_depth_warps(b_format, rows);
     return xr_mma_panel_bytes(b_format, rows, pieces) + xr_mma_panel_bytes(a_format, tokens, pieces);
 }
 
@@ -108,10 +120,12 @@ typedef struct {
 
 XR_FORMULA xr_strip_tile xr_strip_tile_at(xr_strip_map map, uint32_t tokens, uint32_t index)
 {
-    uint32_t strip = index % map.strips;
+    /* Decoding has one group of tokens, and no time for a division. */
+    uint32_t group = index < map.strips ? 0 : index / map.strips;
+    uint32_t strip = index - group * map.strips;
     uint32_t longer = strip < map.long_strips ? strip : map.long_strips;
     xr_strip_tile tile = {8 * (strip * map.strip_packets + longer),
-                          8 * (map.strip_packets + (strip < map.long_strips)), index / map.strips * tokens};
+                          8 * (map.strip_packets + (strip < map.long_strips)), group * tokens};
     return tile;
 }
 

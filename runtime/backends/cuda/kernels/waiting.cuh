@@ -64,17 +64,17 @@ XR_DEVICE uint32_t share_of_lap()
     return blockIdx.x == 0 ? lap - (gridDim.x - 1) : 1;
 }
 
-/* All blocks arrive. Those that `wait` then see what every block wrote before. */
-XR_DEVICE void sync_grid(const xr_link &link, bool wait)
+/* The first `threads` of all blocks arrive. Those that `wait` then see what every block wrote before. */
+XR_DEVICE void sync_grid(const xr_link &link, uint32_t threads, bool wait)
 {
-    sync_group<XR_BLOCK_THREADS>();
+    sync_group(threads);
     if (threadIdx.x == 0) {
         uint32_t *counter = &control_of(link.local).grid_barriers.value;
         uint32_t launch = add_release_on_gpu(counter, share_of_lap()) / lap;
         if (wait)
             Waiter(link.signals).until([&] { return load_acquire_on_gpu(counter) / lap != launch; });
     }
-    sync_group<XR_BLOCK_THREADS>();
+    sync_group(threads);
 }
 
 } // namespace xr

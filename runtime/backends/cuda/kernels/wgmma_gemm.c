@@ -84,6 +84,7 @@ xrun_status xr_wgmma_launch(const xr_site *site, const xr_gemm_op *op, CUfunctio
     xr_wgmma_params params = {.product = xr_product_of(op),
                               .scale_layout = maps.scale_layout,
                               .map = plan->map,
+                              .release_early = xr_may_release_early(site),
                               .partials = (float *)partials,
                               .out = result.sum,
                               .output = op->output,

@@ -1,9 +1,9 @@
 /*
  * The GEMM for many tokens on Hopper: one persistent block to an SM, whose warps have three jobs.
  *
- *   warps 0-7    two warpgroups multiply, and leave each finished tile in shared memory
- *   warp 8       keeps the ring of stages full
- *   warps 9-11   couriers: take the tile to the result, or through the tile exchange, during the next one
+ *   multipliers  two warpgroups multiply, and leave each finished tile in shared memory
+ *   a loader     one thread keeps the ring of stages full
+ *   couriers     three warps take the tile to the result, or through the tile exchange, during the next one
  *
  * Weights are the 64-row operand of wgmma, the only one that may come from registers, so the accumulators
  * hold the transpose of the result. Only couriers wait for other ranks; the mbarriers depend on this block
@@ -30,13 +30,20 @@ template <class Stage, int Rows, int Tokens> class WgmmaGemm
     {
         if (threadIdx.x == 0)
             set_up();
+
         __syncthreads();
+        if (threadIdx.x == 0)
+            prefetch_weights();
         wait_for_previous_kernel();
+        if (params_.release_early)
+            release_next_kernel();
         uint32_t warp = warp_uniform(threadIdx.x / 32);
         if (warp < multiplier_warps) {
+
             grow_registers<208>();
             multiply();
         } else {
+
             shrink_registers<88>();
             if (threadIdx.x == 32 * multiplier_warps)
                 load();
@@ -108,6 +115,11 @@ template <class Stage, int Rows, int Tokens> class WgmmaGemm
         }
     };
 
+    static XR_DEVICE StageOrigin origin_of(xr_wgmma_tile tile, uint32_t step)
+    {
+        return {tile.row_tile * Rows, tile.token_tile * Tokens, step, step > tile.first_step};
+    }
+
     XR_DEVICE void set_up()
     {
         prefetch_tensor_map(maps_.a);
@@ -117,6 +129,16 @@ template <class Stage, int Rows, int Tokens> class WgmmaGemm
         shared_.tile_full.init(multiplier_warps);
         shared_.tile_empty.init(courier_warps);
         publish_barriers();
+    }
+
+    /* The previous kernel may still be writing the weights, but L2 is coherent: a prefetch cannot go stale.
+     */
+    XR_DEVICE void prefetch_weights() const
+    {
+        xr_wgmma_tile tile = xr_wgmma_tile_at(params_.map, blockIdx.x);
+#pragma unroll 1
+        for (uint32_t step = tile.first_step; step < min(tile.end_step, tile.first_step + 2); step++)
+            Stage::prefetch_weights(maps_, params_, origin_of(tile, step));
     }
 
     /* Calls visit(tile, parity) for this block's tiles; the parity alternates. */
@@ -136,8 +158,7 @@ template <class Stage, int Rows, int Tokens> class WgmmaGemm
 #pragma unroll 1
             for (uint32_t step = tile.first_step; step < tile.end_step; step++, cursor.advance(stages)) {
                 shared_.barriers.wait_until_empty(cursor);
-                shared_.ring[cursor.stage].load(maps_, params_,
-                                                {tile.row_tile * Rows, tile.token_tile * Tokens, step},
+                shared_.ring[cursor.stage].load(maps_, params_, origin_of(tile, step),
                                                 shared_.barriers.full[cursor.stage]);
             }
         });
@@ -174,9 +195,9 @@ template <class Stage, int Rows, int Tokens> class WgmmaGemm
 #pragma unroll 1
         for (uint32_t step = tile.first_step; step < tile.end_step; step++, cursor.advance(stages)) {
             shared_.barriers.wait_until_full(cursor);
-            shared_.ring[cursor.stage].multiply(sums, place, step, [&] {
-                shared_.barriers.empty[previous].arrive_as_warp(step > tile.first_step);
-            });
+            shared_.ring[cursor.stage].multiply(
+                sums, place, origin_of(tile, step), shared_.ring[previous],
+                [&] { shared_.barriers.empty[previous].arrive_as_warp(step > tile.first_step); });
             previous = cursor.stage;
         }
         wgmma_wait<0>();

@@ -21,15 +21,21 @@ struct StageOrigin {
     uint32_t first_row;
     uint32_t first_token;
     uint32_t step;
+    bool follows; /* the stage before holds the step before */
 };
 
 /* Each of the two warpgroups takes half of the rows, in slabs of 64. */
 template <int Rows, int Tokens> using Accumulators = float[Rows / 128][Tokens / 2];
 
+template <int Rows> XR_DEVICE uint32_t warpgroup_row()
+{
+    return threadIdx.x / 128 * (Rows / 2);
+}
+
 /* The row of the first slab that this thread holds, with the one eight further on. */
 template <int Rows> XR_DEVICE uint32_t thread_row()
 {
-    return threadIdx.x / 128 * (Rows / 2) + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4;
+    return warpgroup_row<Rows>() + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4;
 }
 
 /*
@@ -41,18 +47,26 @@ template <int Math, int Rows, int Tokens> class Nvfp4Stage
   public:
     static constexpr int weight_format = XRUN_NVFP4;
 
-    /* A box of linear scales is two steps deep, and one of swizzled scales is whole groups of 128 rows. */
     XR_DEVICE void load(TensorMaps maps, const xr_wgmma_params &params, StageOrigin origin, Barrier &full)
     {
         bool linear = params.scale_layout == XRUN_SCALES_LINEAR;
-        arrive_expecting(full, sizeof(*this) - (linear ? 0 : sizeof(scales_) / 2));
-        copy_box_async(codes_, maps.b, origin.step * (XR_WGMMA_NVFP4_DEPTH / 8), origin.first_row, full);
-        copy_box_async(scales_, maps.scales, linear ? origin.step / 2 * 4 : origin.step * 256,
-                       linear ? origin.first_row : origin.first_row / 128, full);
+        uint32_t scale_bytes = borrows_scales(linear, origin) ? 0
+                               : linear                       ? sizeof(scales_)
+                                                              : sizeof(scales_) / 2;
+        arrive_expecting(full, sizeof(activations_) + sizeof(codes_) + scale_bytes);
+        copy_box_async(codes_, maps.b, codes_corner(origin), full);
+        if (scale_bytes > 0)
+            copy_box_async(scales_, maps.scales, scales_corner(params, origin), full);
 #pragma unroll
         for (int box = 0; box < 2; box++)
-            copy_box_async(activations_[box], maps.a, (2 * origin.step + box) * box_words, origin.first_token,
-                           full);
+            copy_box_async(activations_[box], maps.a,
+                           {(2 * origin.step + box) * box_words, origin.first_token}, full);
+    }
+
+    static XR_DEVICE void prefetch_weights(TensorMaps maps, const xr_wgmma_params &params, StageOrigin origin)
+    {
+        prefetch_box(maps.b, codes_corner(origin));
+        prefetch_box(maps.scales, scales_corner(params, origin));
     }
 
     /* A multiplying thread's offsets into every stage. */
@@ -81,14 +95,15 @@ template <int Math, int Rows, int Tokens> class Nvfp4Stage
      * the previous stage's last batch has ended.
      */
     template <class Done>
-    XR_DEVICE void multiply(Accumulators<Rows, Tokens> &sums, Place place, uint32_t step,
-                            Done previous_done) const
+    XR_DEVICE void multiply(Accumulators<Rows, Tokens> &sums, Place place, StageOrigin origin,
+                            const Nvfp4Stage &previous, Done previous_done) const
     {
         using Decoder = Nvfp4Decoder<Math>;
+        const Nvfp4Stage &holder = borrows_scales(place.scales_per_step != 0, origin) ? previous : *this;
 #pragma unroll
         for (int slab = 0; slab < Rows / 128; slab++) {
-            const char *scales =
-                scales_ + place.scales + step % 2 * place.scales_per_step + slab * place.scales_per_slab;
+            const char *scales = holder.scales_ + place.scales + origin.step % 2 * place.scales_per_step +
+                                 slab * place.scales_per_slab;
             uint4 upper = codes_[place.codes + 4 * 64 * slab];
             uint4 lower = codes_[place.codes + 4 * (64 * slab + 8)];
             auto upper_scales = Decoder::prepare(*reinterpret_cast<const uint16_t *>(scales));
@@ -108,6 +123,27 @@ template <int Math, int Rows, int Tokens> class Nvfp4Stage
     }
 
   private:
+    /* An odd step finds its linear scales in the stage before, which only a second slab would read too late.
+     */
+    static XR_DEVICE bool borrows_scales(bool linear, StageOrigin origin)
+    {
+        return Rows == 128 && linear && origin.follows && origin.step % 2 == 1;
+    }
+
+    static XR_DEVICE uint2 codes_corner(StageOrigin origin)
+    {
+        return {origin.step * (XR_WGMMA_NVFP4_DEPTH / 8), origin.first_row};
+    }
+
+    /* A box of linear scales is two steps deep. One of swizzled scales has a row of 1 KiB for each 128 of the
+     * weights. */
+    static XR_DEVICE uint2 scales_corner(const xr_wgmma_params &params, StageOrigin origin)
+    {
+        if (params.scale_layout == XRUN_SCALES_LINEAR)
+            return {origin.step / 2 * (XR_WGMMA_SCALE_BYTES / 4), origin.first_row};
+        return {origin.step * 256, origin.first_row / 128};
+    }
+
     static XR_DEVICE void multiply_batch(float (&sums)[Tokens / 2], Pairs (&a)[4], uint64_t box)
     {
 #pragma unroll
@@ -135,13 +171,17 @@ template <int Format, int Rows, int Tokens> class DenseStage
     XR_DEVICE void load(TensorMaps maps, const xr_wgmma_params &, StageOrigin origin, Barrier &full)
     {
         arrive_expecting(full, sizeof(*this));
-        copy_box_async(weights_, maps.b, origin.step * box_words, origin.first_row, full);
-        copy_box_async(activations_, maps.a, origin.step * box_words, origin.first_token, full);
+        copy_box_async(weights_, maps.b, {origin.step * box_words, origin.first_row}, full);
+        copy_box_async(activations_, maps.a, {origin.step * box_words, origin.first_token}, full);
+    }
+
+    static XR_DEVICE void prefetch_weights(TensorMaps maps, const xr_wgmma_params &, StageOrigin origin)
+    {
+        prefetch_box(maps.b, {origin.step * box_words, origin.first_row});
     }
 
     struct Place {
-        XR_DEVICE explicit Place(const xr_wgmma_params &)
-            : first_row(warp_uniform(threadIdx.x / 128 * (Rows / 2)))
+        XR_DEVICE explicit Place(const xr_wgmma_params &) : first_row(warp_uniform(warpgroup_row<Rows>()))
         {
         }
 
@@ -149,7 +189,8 @@ template <int Format, int Rows, int Tokens> class DenseStage
     };
 
     template <class Done>
-    XR_DEVICE void multiply(Accumulators<Rows, Tokens> &sums, Place place, uint32_t, Done previous_done) const
+    XR_DEVICE void multiply(Accumulators<Rows, Tokens> &sums, Place place, StageOrigin, const DenseStage &,
+                            Done previous_done) const
     {
         if constexpr (Format == XRUN_E4M3) {
             previous_done();
