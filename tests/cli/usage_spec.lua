@@ -21,6 +21,8 @@ describe("the command line", function()
   for _, case in ipairs {
     { "Did you mean '--timeout'", "--timeuot", "3" },
     { "Did you mean 'xrun test'", "tset" },
+    { "--backend is an option of xrun itself", "bench", "all_reduce", "--backend=host" },
+    { "-n is an option of xrun itself", "doctor", "-n", "4" },
     { "from 1 to 64, not '0'", "-n", "0" },
     { "from 1 to 64, not '65'", "-n", "65" },
     { "from 1 to 64, not '2.5'", "-n", "2.5" },

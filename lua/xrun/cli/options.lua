@@ -136,6 +136,19 @@ end
 
 local options = { to_seconds = to_seconds }
 
+---@param word string such as "--backend"
+---@return boolean
+function options.has(word)
+  for _, option in ipairs(build_parser()._options) do
+    for _, alias in ipairs(option._aliases) do
+      if alias == word then
+        return true
+      end
+    end
+  end
+  return false
+end
+
 --- Exits with status 2 on bad usage.
 ---@param argv string[]
 ---@return xrun.cli.Options

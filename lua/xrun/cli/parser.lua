@@ -7,7 +7,10 @@ local argparse = require "argparse"
 ---@param parser table the parser, or the subcommand of it, that met the error
 ---@param message string
 local function reject(parser, message)
-  local name = parser:_get_fullname()
+  local name, unknown = parser:_get_fullname(), message:match("^unknown option '(.-)'")
+  if unknown and require("xrun.cli.options").has(unknown) then
+    message = ("%s is an option of xrun itself: put it before the command"):format(unknown)
+  end
   io.stderr:write(("%s: %s\nTry '%s --help'.\n"):format(name, (message:gsub("\nDid", ". Did")), name))
   os.exit(2)
 end
