@@ -90,7 +90,7 @@ end
 ---@return xrun.Communicator world a fresh one
 function communicator.reset()
   require_free_to_wait "xr.reset"
-  cleanups.run(context.get(), 0)
+  cleanups.run(context.at_call_site(), 0)
   generation._closed = true
   generation, world = { _closed = false }, nil
   errors.check(native.xrun_reset(context.at_call_site(), handle_out))
@@ -217,7 +217,7 @@ end
 ---Fails the communicator on every rank, blaming this one, and releases whatever waits in it.
 function Communicator:abort()
   if object.needs_closing(self, Communicator) then
-    errors.check(native.xrun_comm_abort(context.at_call_site(), self._handle))
+    errors.check(native.xrun_comm_abort(context.at_local_site(), self._handle))
   end
 end
 

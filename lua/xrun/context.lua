@@ -18,6 +18,10 @@ local is_own = false
 local has_ended = false
 local check_lines = false
 
+-- Why this rank may not make collective calls for now.
+---@type string?
+local refusal
+
 -- A collection clears an object from this table before it finalizes it; `lua_close` does not.
 ---@type table<ffi.cdata*, true>
 local reachable = setmetatable({}, { __mode = "k" })
@@ -25,6 +29,7 @@ local reachable = setmetatable({}, { __mode = "k" })
 ---Runs the Lua clean-ups, then closes everything in order. Later calls raise `closed`.
 function context.shutdown()
   local ending = current
+  refusal = nil
   if ending then
     cleanups.run(ending, 0)
   end
@@ -101,14 +106,29 @@ function context.get()
   return current or open()
 end
 
----`get` for a call that the ranks make together: under --check-lines it also records the script's line.
+---For code that runs on some ranks alone.
+---@param reason string? the error that collective calls raise; nil allows them again
+function context.refuse_collectives(reason)
+  refusal = reason
+end
+
+---`get` for a call that other ranks' errors may name: under --check-lines it also records the script's line.
 ---@return ffi.cdata* context
-function context.at_call_site()
+function context.at_local_site()
   local pointer = current or open()
   if check_lines then
     native.xrun_set_site(pointer, errors.site() or "")
   end
   return pointer
+end
+
+---`at_local_site` for a call that the ranks make together.
+---@return ffi.cdata* context
+function context.at_call_site()
+  if refusal then
+    errors.raise("argument", "%s", refusal)
+  end
+  return context.at_local_site()
 end
 
 return context

@@ -22,7 +22,7 @@ local function finish(succeeded, ...)
     native.xrun_group_cancel(context.get())
     error((...), 0)
   end
-  errors.check(native.xrun_group_end(context.at_call_site()))
+  errors.check(native.xrun_group_end(context.at_local_site()))
   return ...
 end
 

@@ -81,7 +81,7 @@ end
 
 ---Waits for all streams, and raises the errors that queued work ran into.
 function runtime.sync()
-  errors.check(native.xrun_sync(context.at_call_site()))
+  errors.check(native.xrun_sync(context.at_local_site()))
 end
 
 ---@param seconds number the longest that this rank waits for another; 0 for no limit

@@ -72,6 +72,17 @@ describe("the prompt, with piped input,", function()
     assert.same({ 5, 5 }, { #shell.lines(err), shell.count(err, "collective") })
   end)
 
+  it("refuses a reset on some ranks before it changes anything", function()
+    local out, err = pipe [[
+      w = world:window('i32', 1):fill(1)
+      world:on_close("note", function() cleaned = true end)
+      @1 xr.reset()
+      @1 xr.sync() xr.group(function() end)
+      world:all_reduce(w):totable()[1], cleaned]]
+    assert.equal("[0-3] 4\tnil\n", out)
+    assert.matches("^%[1%] argument error: this call is collective[^\n]*\n$", err)
+  end)
+
   it("releases ranks that wait for one with an error", function()
     local out, err = pipe "assert(world.rank ~= 1, 'one') world:barrier()\n#world:share(1)"
     assert.equal("[0-3] 4\n", out)

@@ -1,15 +1,14 @@
 -- Runs one chunk of the prompt on this rank, and turns what came of it into text.
-local communicator = require "xrun.communicator"
 local context = require "xrun.context"
 local ending = require "xrun.cli.ending"
-local errors = require "xrun.errors"
 local host = require "xrun.cli.host"
 local inspect = require "xrun.cli.inspect"
 local recovery = require "xrun.cli.recovery"
-local runtime = require "xrun.runtime"
 local script = require "xrun.cli.script"
 
 local evaluate = { environment = script.prelude() }
+
+local REFUSAL = "this call is collective, so it cannot run on some ranks alone: leave out the @"
 
 ---@class xrun.cli.Answer
 ---@field values string?
@@ -81,16 +80,6 @@ function evaluate.run(chunk)
   }
 end
 
---- Every call that involves other ranks asks for the context this way, and so do these few local ones.
-local function refuse_collective()
-  local caller = debug.getinfo(2, "fS")
-  local world = communicator.world()
-  if caller.func ~= runtime.sync and caller.func ~= world.abort and caller.source ~= "@xrun/group.lua" then
-    errors.raise("argument", "this call is collective, so it cannot run on some ranks alone: leave out the @")
-  end
-  return context.get()
-end
-
 ---@param request xrun.cli.Request
 ---@return xrun.cli.Answer
 function evaluate.request(request)
@@ -101,10 +90,9 @@ function evaluate.request(request)
   -- Ctrl-C cannot stop a compiled loop.
   jit.off(chunk, true)
   shows_help = host.rank == request.first
-  local at_call_site = context.at_call_site
-  context.at_call_site = request.count < host.size and refuse_collective or at_call_site
+  context.refuse_collectives(request.count < host.size and REFUSAL or nil)
   local answer = evaluate.run(chunk)
-  context.at_call_site = at_call_site
+  context.refuse_collectives(nil)
   return answer
 end
 
