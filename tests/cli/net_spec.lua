@@ -26,6 +26,11 @@ describe("xrun net", function()
     assert.matches('"abi":null', result.stdout, 1, true)
   end)
 
+  it("does not blame the library path for a file that is no library", function()
+    local result = shell.xrun({ "net", "--plugin", "/dev/null" }, { env = { NCCL_SOCKET_IFNAME = "lo" } })
+    assert.matches("not_found.*cannot load /dev/null.*remedy: name a shared library", result.stdout)
+  end)
+
   -- The plugin, its verdict, words from the cause, and whether NCCL would fail instead of falling back.
   for _, case in ipairs {
     { "absent", "not_found", "no libnccl-net-absent.so" },

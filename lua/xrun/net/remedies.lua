@@ -2,7 +2,8 @@
 
 -- Each is for the first verdict and cause that match.
 local REMEDIES = {
-  { "not_found", "^cannot load", "install what it names, or add its folder to LD_LIBRARY_PATH" },
+  { "not_found", "^cannot load.*No such", "install what it names, or add its folder to LD_LIBRARY_PATH" },
+  { "not_found", "^cannot load", "name a shared library that is built for this machine and its libraries" },
   { "not_found", "", "add the plugin's folder to LD_LIBRARY_PATH, or give its path in NCCL_NET_PLUGIN" },
   { "no_symbol", "", "install a build of the plugin that is made for this NCCL" },
   { "init_failed", "NCCL_IB_DISABLE", "unset NCCL_IB_DISABLE" },
