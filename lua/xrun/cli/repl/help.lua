@@ -22,14 +22,15 @@ Each line runs on every rank. Equal answers are merged, as in "[0-3] 10".
 ---@field page string
 
 ---@param text string
+---@param indent string
 ---@return string
-local function wrap(text)
+local function wrap(text, indent)
   local lines = {}
   for word in text:gmatch("%S+") do
     if lines[1] and #lines[#lines] + #word < TEXT_WIDTH then
       lines[#lines] = lines[#lines] .. " " .. word
     else
-      lines[#lines + 1] = "  " .. word
+      lines[#lines + 1] = indent .. word
     end
   end
   return table.concat(lines, "\n")
@@ -52,7 +53,9 @@ local function add_block(block, page, passages)
   if not block:match("^|") then
     local heading = block:match("^#+ ([^\n]*)")
     local kind = heading and "heading" or "paragraph"
-    passages[#passages + 1] = { kind = kind, title = heading or block, text = heading or block, page = page }
+    local is_prose = not block:find("```") and not ("\n" .. block):find("\n[- ] ")
+    local text = heading or is_prose and wrap(block, "") or block
+    passages[#passages + 1] = { kind = kind, title = heading or block, text = text, page = page }
     return
   end
   local header = cells_of(block:match("[^\n]*"))
@@ -61,7 +64,7 @@ local function add_block(block, page, passages)
     local lines = { cells[1] }
     for column = 2, #cells do
       local label = #cells > 2 and (header[column] or "") .. ": " or ""
-      lines[#lines + 1] = cells[column] ~= "" and wrap(label .. cells[column]) or nil
+      lines[#lines + 1] = cells[column] ~= "" and wrap(label .. cells[column], "  ") or nil
     end
     passages[#passages + 1] =
       { kind = "row", title = cells[1] or "", text = table.concat(lines, "\n"), page = page }
@@ -135,12 +138,17 @@ end
 --- Tries ever looser matches: the call as it was asked for, any call of that name, a section, a mention.
 ---@param passages xrun.cli.Passage[]
 ---@param name string
----@param owner string? "xr." in "xr.tensor"
+---@param owner string? "nvfp4." in "xr.nvfp4.wrap"
 ---@return string?
 local function find_call(passages, name, owner)
   local function signature(prefix)
     return collect(passages, function(passage)
       return passage.kind ~= "paragraph" and passage.title:find(prefix .. name .. "%s*[({]")
+    end)
+  end
+  local function introduction(prefix)
+    return collect(passages, function(passage)
+      return passage.kind ~= "row" and (passage.title .. " "):find("^`?" .. prefix .. name .. "[ `(]")
     end)
   end
   local function mention(in_paragraph)
@@ -151,7 +159,8 @@ local function find_call(passages, name, owner)
         and names_defined(passage.title)[name]
     end)
   end
-  return owner and signature((owner:gsub("%p", "%%%0")))
+  local prefix = owner and owner:gsub("%p", "%%%0")
+  return prefix and (signature(prefix) or introduction(prefix))
     or signature("[.:]")
     or mention(false)
     or find_topic(passages, name)
@@ -163,17 +172,19 @@ end
 ---@param environment table
 ---@return string?
 local function name_of(value, environment)
-  local owners = { environment.xr, getmetatable(environment.world) }
-  for _, holder in ipairs { environment.xr, _G } do
-    for _, held in next, holder do
-      owners[#owners + 1] = type(held) == "table" and (holder == _G and debug.getmetatable(held) or held)
-        or nil
+  local owners, prefixes = { environment.xr, getmetatable(environment.world) }, { [environment.xr] = "xr." }
+  for key, held in next, environment.xr do
+    if type(held) == "table" then
+      owners[#owners + 1], prefixes[held] = held, key .. "."
     end
+  end
+  for _, held in next, _G do
+    owners[#owners + 1] = type(held) == "table" and (debug.getmetatable(held) or held) or nil
   end
   for _, owner in ipairs(owners) do
     for name, member in next, owner do
       if rawequal(member, value) and type(name) == "string" then
-        return name
+        return (prefixes[owner] or "") .. name
       end
     end
   end
@@ -210,12 +221,11 @@ return function(topic, environment)
   if noun then
     return find_topic(passages, noun:match("%S+$")) or apologise(passages, noun)
   end
-  local name = type(topic) == "string" and topic:match("([%w_]+)[^%w_]*$") or name_of(topic, environment)
+  local path = type(topic) == "string" and topic or name_of(topic, environment) or ""
+  local name = path:match("([%w_]+)[^%w_]*$")
   if not name then
     return ("The manual has nothing on this %s. Try help()."):format(type(topic))
   end
-  local owner = type(topic) == "string" and topic:match("[%w_]+[.:]")
-    or environment.xr[name] == topic and "xr."
-    or nil
+  local owner = path:match("([%w_]+[.:])[%w_]+[^%w_]*$")
   return find_call(passages, name, owner) or apologise(passages, name)
 end
