@@ -20,7 +20,8 @@ describe("examples/embed_lua", function()
       shell.build_dir
     )
     local program = shell.build_dir .. "/examples/embed_lua/embed_lua"
-    local result = shell.run({ program, shell.write(folder .. "/script.lua", script) }, { env = { LUA_PATH = path } })
+    local file = shell.write(folder .. "/script.lua", script)
+    local result = shell.run({ program, file }, { env = { LUA_PATH = path } })
     shell.remove(folder)
     return result
   end
