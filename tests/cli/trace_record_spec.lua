@@ -143,6 +143,16 @@ describe("xrun trace record", function()
     assert.same({ "trace.json" }, traces.files_in(folder))
   end)
 
+  it("keeps an earlier trace if the program cannot be run", function()
+    local file = assert(io.open(path, "w"))
+    file:write "earlier"
+    file:close()
+    for program, cause in pairs { no_such_program = "No such file", [path] = "Permission denied" } do
+      assert.matches(cause, shell.xrun({ "trace", "record", "-o", path, "--", program }).stderr)
+      assert.equal("earlier", io.lines(path)())
+    end
+  end)
+
   it("refuses a missing program, an unwritable file and a bad limit", function()
     for cause, result in pairs {
       ["cannot run no_such_program"] = shell.xrun { "trace", "record", "-o", path, "--", "no_such_program" },

@@ -4,6 +4,7 @@ local ffi = require "ffi"
 -- Under names of their own, since a script may declare these functions with other types.
 ffi.cdef [[
 int child_spawn(int *, const char *, const void *, const void *, const char **, char **) asm("posix_spawnp");
+int child_access(const char *, int) asm("access");
 int child_waitpid(int, int *, int) asm("waitpid");
 int child_kill(int, int) asm("kill");
 int child_setenv(const char *, const char *, int) asm("setenv");
@@ -18,7 +19,7 @@ local C = ffi.C
 local child = {}
 
 -- Linux's values, on x86-64 and aarch64 alike.
-local SIGCHLD, SIG_BLOCK, WNOHANG = 17, 0, 1
+local SIGCHLD, SIG_BLOCK, WNOHANG, X_OK, ENOENT = 17, 0, 1, 1, 2
 local FORWARDED = { HUP = 1, INT = 2, QUIT = 3, USR1 = 10, USR2 = 12, TERM = 15 }
 local SIGNAL_STRUCT, SI_CODE = "int[32]", 2 -- as large as sigset_t and siginfo_t
 
@@ -27,6 +28,21 @@ local SIGNAL_STRUCT, SI_CODE = "int[32]", 2 -- as large as sigset_t and siginfo_
 ---@param value string
 function child.setenv(name, value)
   C.child_setenv(name, value, 1)
+end
+
+---Looks where `run` will, so that a mistyped name is known before anything is written.
+---@param program string
+---@return string? cause why it cannot be run
+function child.check(program)
+  local search = program:find "/" and "" or os.getenv "PATH" or "/bin:/usr/bin"
+  local failure = ENOENT
+  for folder in (search .. ":"):gmatch "([^:]*):" do
+    if C.child_access(folder == "" and program or folder .. "/" .. program, X_OK) == 0 then
+      return nil
+    end
+    failure = search == "" and ffi.errno() or failure
+  end
+  return ffi.string(C.child_strerror(failure))
 end
 
 ---@param pid integer

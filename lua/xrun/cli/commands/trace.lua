@@ -58,20 +58,30 @@ local function run_profiled(directory, plugin, command)
   return child.run(command)
 end
 
+---@param command string[]
+---@param cause string?
+---@return integer status
+local function refuse(command, cause)
+  say("cannot run %s: %s", command[1], cause)
+  return 2
+end
+
 local actions = {}
 
 ---@param options { output: string, command: string[] }
 ---@return integer status
 function actions.record(options)
-  local plugin = find_plugin()
+  local plugin, unrunnable = find_plugin(), require("xrun.trace.child").check(options.command[1])
+  if unrunnable then
+    return refuse(options.command, unrunnable)
+  end
   local collector, ranks = struct.out "xrun_trace_collector *", struct.out "int"
   errors.check(native.xrun_trace_collector_open(options.output, collector))
   local directory = ffi.string(native.xrun_trace_collector_directory(collector[0]))
   local status, cause = run_profiled(directory, plugin, options.command)
   errors.check(native.xrun_trace_collector_close(collector[0], ranks))
   if not status then
-    say("cannot run %s: %s", options.command[1], cause)
-    return 2
+    return refuse(options.command, cause)
   elseif ranks[0] == 0 then
     say("%s is empty: the command made no communicator with NCCL 2.27 or newer", options.output)
   elseif ranks[0] > 0 then
