@@ -35,12 +35,11 @@ class Barrier
         asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
     }
 
-    /* The same, for a thread that also made plain stores. */
+    /* The same for a thread that also made plain stores, which has to wait for its copies. */
     XR_DEVICE void arrive_after_copies_and_stores()
     {
-        asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];\n"
-                     "mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address())
-                     : "memory");
+        pace_copies<0>();
+        asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory");
     }
 
     /* Waits for the end of the phase with this parity. On a new barrier, parity 1 passes at once. */

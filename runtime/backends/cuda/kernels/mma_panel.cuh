@@ -75,9 +75,12 @@ template <int Format, int Rows, int Pieces> class Panel
         /* Starts the copies of the next step, which begins `left` values before the end of K. */
         template <bool WholePieces> XR_DEVICE void copy(char *panel, int left)
         {
-            if constexpr (Format == XRUN_NVFP4)
-                copy_scales<WholePieces>(panel + Rows * row_bytes, left);
+            if constexpr (Format == XRUN_NVFP4 && WholePieces)
+                copy_scales<true>(panel + Rows * row_bytes, left);
             copy_values(panel, left);
+            /* These loads block, so they come last. */
+            if constexpr (Format == XRUN_NVFP4 && !WholePieces)
+                copy_scales<false>(panel + Rows * row_bytes, left);
         }
 
       private:
