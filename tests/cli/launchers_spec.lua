@@ -3,9 +3,11 @@ local cluster = require "tests.cli.support.cluster"
 local shell = require "tests.cli.support.shell"
 
 local WHERE = "local all = world:share(world.node) if world.rank == 0 then print(table.concat(all)) end"
+local KNOWN_LEAKS = shell.source_dir .. "/tests/cli/support/pmix_leaks.txt"
 local ENV = {
   XRUN_BACKEND = "host",
   XRUN_LAUNCHER = false,
+  LSAN_OPTIONS = "print_suppressions=0:suppressions=" .. KNOWN_LEAKS,
   OMPI_ALLOW_RUN_AS_ROOT = 1,
   OMPI_ALLOW_RUN_AS_ROOT_CONFIRM = 1,
 }

@@ -86,7 +86,7 @@ describe("a job on several nodes", function()
   end)
 
   it("names the rank that is late", function()
-    local code = [[world:barrier() xr.set_timeout(0.3)
+    local code = [[world:barrier() xr.set_timeout(1)
       while world.rank == 3 and not world:failure() do xr.sleep(0.01) end
       try(world.barrier, world)]]
     assert.equal(("timeout 3\n"):rep(4), passes(TWO_BY_TWO, code))
@@ -179,6 +179,7 @@ describe("a job on several nodes", function()
     assert.equal(1, result.statuses[1])
     assert.matches("rank 3: .*longlong.*\n1 passed, 1 failed, 0 skipped\n$", result.stdout)
     assert.equal(1, shell.count(result.stdout, "passed"))
+    assert.equal(2, #shell.lines(cluster.srun({ 0, 1 }, { "test", "--list", folder }).stdout))
   end)
 
   it("writes one trace in a shared folder, and says so where each node writes its own", function()

@@ -143,6 +143,9 @@ local function main()
   local own_report, typeof, tally = assert(settings).output == OWN_REPORT, ffi.typeof, nil
   require "busted.languages.en" -- else loaded by an output handler, which only rank 0 may have
   share_seeds()
+  if assert(settings).list and host.rank ~= 0 then
+    rawset(_G, "print", function() end) -- busted prints the list itself
+  end
   local passed, failure = pcall(run_busted, function(busted, load_handler, options)
     require("xrun.cli.test.lockstep").install(busted)
     tally = report.count(busted)
