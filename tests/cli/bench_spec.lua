@@ -245,7 +245,7 @@ describe("xrun bench", function()
     it("fails on a wrong element", function()
       local result = run "bench all_reduce -b 1K -e 1K -n 1 -G 1 --algo nccl,auto --plant-wrong"
       assert.equal(1, result.status)
-      assert.matches("auto: 1 WRONG", result.stdout)
+      assert.matches("NCCL does not run.*default: 1 WRONG; auto: 1 WRONG", result.stdout)
     end)
 
     it("times a collective beside a matmul", function()

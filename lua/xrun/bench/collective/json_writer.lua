@@ -84,8 +84,8 @@ function json_writer.document(session, run)
   local options, mean, enough = session.options, session:mean_bandwidth()
   local own = output.record(session.collective.name)
   own.bus_factor, own.group_ranks = session.bus_factor, session.comm.size
-  own.algo, own.buffers, own.notes, own.crossovers =
-    options.algo, options.buffers, session.notes, run.crossovers
+  own.algo = xr.backend() == "cuda" and options.algo or json.null
+  own.buffers, own.notes, own.crossovers = options.buffers, session.notes, run.crossovers
   own.devices = run.devices
   local document = {
     version = NCCL_TESTS_LAYOUT_VERSION,

@@ -147,9 +147,13 @@ local function allocate(self)
       self.notes[#self.notes + 1] = "The windows are plain buffers: " .. send.why
     end
     for _, algo in ipairs(options.algo) do
-      local name = not options.given.algo and kind or #options.buffers == 1 and algo or algo .. "/" .. kind
+      local shown = algo == "nccl" and xr.backend() == "host" and "default" or algo
+      local name = not options.given.algo and kind or #options.buffers == 1 and shown or shown .. "/" .. kind
       self.variants[#self.variants + 1] = { name = name, algo = algo, send = send, recv = recv }
     end
+  end
+  if options.given.algo and xr.backend() == "host" then
+    self.notes[#self.notes + 1] = "NCCL does not run on the host backend: these are its own algorithms"
   end
   self.expected = xr.tensor("u8", options.check > 0 and bytes or 1)
 end

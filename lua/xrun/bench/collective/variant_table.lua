@@ -87,7 +87,8 @@ local function conclude(cell, timings, notes)
       record.out_of_place.nwrong = json.or_null(wrong)
     else
       record.matmul_us, record.hidden = timings[MATMUL].p50 * 1e6, hidden_share(timings, name)
-      notes[#notes + 1] = ("%s: %.0f%% hidden"):format(name, 100 * record.hidden)
+      local share = record.hidden > 0 and ("%.0f%%"):format(100 * record.hidden) or "none"
+      notes[#notes + 1] = ("%s: %s hidden"):format(name, share)
     end
     session:keep(json_writer.identify(record, cell))
   end
