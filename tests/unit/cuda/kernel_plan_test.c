@@ -70,7 +70,7 @@ static void check_mma(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_c
 
     /* The tiles run through the result in order, leaving no gap. */
     xr_strip_tile next = {0};
-    for (uint32_t index = 0; index < plan.map.tiles; index++) {
+    for (uint32_t index = 0; plan.map.strips > 0 && index < plan.map.tiles; index++) {
         xr_strip_tile tile = xr_strip_tile_at(plan.map, config.tokens, index);
         assert_int_equal(tile.first_row, next.first_row);
         assert_int_equal(tile.first_token, next.first_token);

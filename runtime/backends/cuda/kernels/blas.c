@@ -193,7 +193,7 @@ static xrun_status ask_heuristic(const xr_blas *blas, matmul_plan *plan,
     int pick = 0;
     while (plan->key.small_clusters && pick < found && !has_small_clusters(blas, &ranking[pick].algo))
         pick++;
-    plan->algorithm = ranking[pick % found].algo;
+    plan->algorithm = ranking[pick < found ? pick : 0].algo;
     return XRUN_OK;
 }
 

@@ -66,9 +66,11 @@ struct NormRow {
     }
 };
 
-/* The whole block normalises the row at byte `start`. Its first 16 KiB take one trip to L2, and stay in
- * registers. */
-static __device__ __noinline__ void normalize_row(xr_result result, uint64_t start)
+/*
+ * The whole block normalises the row at byte `start`. Its first 16 KiB take one trip to L2, and stay in
+ * registers. Inlined, this would be compiled again for every mma kernel.
+ */
+static __device__ __attribute__((noinline)) void normalize_row(xr_result result, uint64_t start)
 {
     constexpr int held = 4;
     constexpr uint32_t stride = XR_BLOCK_THREADS * XR_PACKET_BYTES;
