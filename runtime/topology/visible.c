@@ -1,6 +1,7 @@
 #include "topology/visible.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -55,11 +56,23 @@ static xrun_status select_index(xrun_topology *topology, long index)
     return XRUN_OK;
 }
 
+static bool parse_range(const char *entry, long *first, long *last)
+{
+    char *end;
+    *first = strtol(entry, &end, 10);
+    return end != entry && *end == '-' && xr_parse_long(end + 1, 10, last) && *last >= *first;
+}
+
 static xrun_status select_entry(xrun_topology *topology, const char *entry)
 {
-    long number;
-    if (xr_parse_long(entry, 10, &number))
-        return select_index(topology, number);
+    long first, last;
+    if (xr_parse_long(entry, 10, &first))
+        return select_index(topology, first);
+    if (parse_range(entry, &first, &last)) {
+        for (long number = first; number <= last; number++)
+            XR_TRY(select_index(topology, number));
+        return XRUN_OK;
+    }
     int index = 0;
     XR_TRY(xr_find_gpu(&topology->machine_gpus, entry, &index));
     return select_index(topology, index);

@@ -116,11 +116,16 @@ static bool starts_with(const char *text, size_t length, const char *prefix)
     return length >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
 }
 
+static bool is_utf16(const char *text, size_t length)
+{
+    return starts_with(text, length, "\xff\xfe") || starts_with(text, length, "\xfe\xff");
+}
+
 /* The offset of the first line that starts with a tag, or `length`. */
 static size_t find_document(const char *text, size_t length, unsigned long *skipped_lines)
 {
-    if (starts_with(text, length, "\xff\xfe") || starts_with(text, length, "\xfe\xff"))
-        return 0; /* UTF-16, which expat reads */
+    if (is_utf16(text, length))
+        return 0;
     bool at_line_start = true;
     for (size_t at = starts_with(text, length, "\xef\xbb\xbf") ? 3 : 0; at < length && text[at] != '\0';
          at++) {
@@ -170,7 +175,8 @@ xrun_status xr_xml_parse(const char *text, size_t length, xr_xml **root)
     builder tree = {.next_at = {&tree.root}};
     size_t start = find_document(text, length, &tree.skipped_lines);
     XR_TRY(check_kind(text, length, start));
-    if ((tree.parser = XML_ParserCreate(NULL)) == NULL)
+    /* PowerShell saves output as UTF-16, whatever the document's first line says. */
+    if ((tree.parser = XML_ParserCreate(is_utf16(text, length) ? "UTF-16" : NULL)) == NULL)
         return xr_fail(XRUN_ERROR_MEMORY, "out of memory for XML");
     XML_SetUserData(tree.parser, &tree);
     XML_SetElementHandler(tree.parser, on_start, on_end);

@@ -91,6 +91,11 @@ describe("xrun topo", function()
       local saved = shell.write(folder .. "/saved.txt", (text:gsub("\n", "\r\n")))
       assert.same(topo { "--from", TWO_SOCKETS }, topo { "--from", saved })
     end)
+
+    it("reads UTF-16 that calls itself UTF-8, and standard input", function()
+      local wide = "\255\254" .. shell.read(TWO_SOCKETS):gsub(".", "%0\0")
+      assert.same(topo { "--from", TWO_SOCKETS }, topo({ "--from", "-" }, { stdin = wide }))
+    end)
   end)
 
   it("reads NCCL XML, and keeps an unknown node unknown", function()
@@ -201,6 +206,7 @@ describe("xrun topo", function()
       assert.same({ "0000:9b:00.0", "0000:11:00.0", "0000:9a:00.0" }, column(gpus, "bus_id"))
       assert.same({ 1, 0, 1 }, column(gpus, "numa"))
       assert.same({ "self", "system", "host_bridge" }, column(gpus[1].links, "kind"))
+      assert.same({ 1, 1, 0 }, column(topo({ "--from", TWO_SOCKETS, "--visible", "2-3,0" }).gpus, "numa"))
       assert.same({}, topo({ "--from", TWO_SOCKETS, "--visible", "" }).gpus)
     end)
 
@@ -212,7 +218,8 @@ describe("xrun topo", function()
     end)
 
     it("refuse what does not exist", function()
-      for list, words in pairs { ["4"] = "no GPU 4", ["0,0"] = "twice", ["0,"] = '""', ["GPU-b"] = "UUID" } do
+      local lists = { ["2-9"] = "no GPU 4", ["0,0"] = "twice", ["0,"] = '""', ["GPU-b"] = "UUID" }
+      for list, words in pairs(lists) do
         assert_refused({ "--from", TWO_SOCKETS, "--visible", list }, words)
       end
       assert_refused({ "--from", TWO_SOCKETS, "--cpuset", "3-1" }, '"3-1" is not a list of CPUs')

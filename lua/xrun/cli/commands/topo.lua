@@ -54,7 +54,7 @@ local function load_archive(options)
   local loaded, result = pcall(require "xrun.topology", options)
   output_of(("chmod -R u+w %s; rm -rf %s"):format(quoted(folder), quoted(folder)))
   if not said:find "unpacked$" then
-    errors.raise("file", "cannot unpack %s: %s", archive, said:match "[^\n]+" or "tar failed")
+    errors.raise("file", "cannot unpack %s: %s", archive, said:match "[^\n;]+" or "tar failed")
   elseif not loaded then
     local failure = result --[[@as xrun.Error]]
     failure.message = failure.message:gsub(folder:gsub("%p", "%%%0"), { [folder] = archive })
@@ -89,7 +89,8 @@ return {
     local parser = make_parser()
     local given = parser:parse(args)
     local is_archive = given.from and (given.from:find "%.tar%.?%w*$" or given.from:find "%.t[gbx]z2?$")
-    local options = { from = given.from, fill = given.fill, visible = given.visible, cpuset = given.cpuset }
+    local from = given.from == "-" and "/dev/stdin" or given.from
+    local options = { from = from, fill = given.fill, visible = given.visible, cpuset = given.cpuset }
     local loaded, result = pcall(is_archive and load_archive or require "xrun.topology", options)
     if not loaded then
       local failure = result --[[@as xrun.Error]]
