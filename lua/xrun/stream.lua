@@ -25,10 +25,12 @@ local handle_out = struct.out "xrun_stream"
 ---@type xrun.Stream
 stream.default = setmetatable({ _handle = 0, _closed = false }, Stream)
 
+---@param is_collectable boolean
 ---@return xrun.Stream
-local function adopt()
+local function adopt(is_collectable)
   local handle = struct.integer(handle_out[0])
-  return scope.track(setmetatable({ _handle = handle, _closed = false, _guard = make_guard(handle) }, Stream))
+  local guard = is_collectable and make_guard(handle) or nil
+  return scope.track(setmetatable({ _handle = handle, _closed = false, _guard = guard }, Stream))
 end
 
 ---@param out ffi.cdata*
@@ -40,14 +42,14 @@ end
 ---@return xrun.Stream
 function stream.new()
   collector.allocate(create, 0, handle_out)
-  return adopt()
+  return adopt(true)
 end
 
 ---@param pointer xrun.Pointer a CUstream, which must outlive the result
 ---@return xrun.Stream
 function stream.wrap(pointer)
   errors.check(native.xrun_stream_wrap(context.get(), check.pointer(pointer, "the CUstream"), handle_out))
-  return adopt()
+  return adopt(false) -- a collection could come after the CUstream's owner has destroyed it
 end
 
 ---The handle for the value of a `stream` option.
@@ -100,7 +102,9 @@ function Stream:close()
     errors.raise("argument", "the default stream cannot be closed")
   elseif object.needs_closing(self, Stream) then
     errors.check(native.xrun_stream_close(context.get(), self._handle))
-    collector.forget(self, 0)
+    if self._guard then
+      collector.forget(self, 0)
+    end
     self._closed = true
   end
 end

@@ -119,14 +119,16 @@ xrun_status xrun_stream_native(xrun_context *context, xrun_stream stream_handle,
 void xr_streams_sweep(xrun_context *context)
 {
     xr_streams *streams = &context->streams;
+    xr_stream_set closed = 0;
     for (int slot = 1; slot < XR_STREAMS_MAX; slot++) {
-        xr_stream *stream = &streams->slots[slot];
-        if (!(streams->open >> slot & 1) || stream->handle != 0)
+        if (!(streams->open >> slot & 1) || streams->slots[slot].handle != 0)
             continue;
         /* It fails only if the device has, which the next call on it reports. */
-        (void)xr_stream_link(context, streams->slots[0].native, stream->native);
-        destroy(context, stream);
+        (void)xr_stream_link(context, streams->slots[0].native, streams->slots[slot].native);
+        closed |= xr_stream_bit(&streams->slots[slot]);
     }
+    for (; closed != 0; closed &= closed - 1)
+        destroy(context, &streams->slots[__builtin_ctzll(closed)]);
 }
 
 xrun_status xrun_stream_close(xrun_context *context, xrun_stream stream_handle)
@@ -135,8 +137,16 @@ xrun_status xrun_stream_close(xrun_context *context, xrun_stream stream_handle)
     xr_stream *stream = xr_handle_find(&context->handles, stream_handle, XR_KIND_STREAM);
     if (stream == NULL)
         return XRUN_OK;
-    xr_handle_remove(&context->handles, stream_handle);
-    stream->handle = 0;
+    /* A handle that borrows this stream would dangle, so it closes too. */
+    for (int slot = 1; slot < XR_STREAMS_MAX; slot++) {
+        xr_stream *other = &context->streams.slots[slot];
+        bool borrows_it =
+            !stream->borrowed && other->borrowed && other->native == stream->native && other->native != NULL;
+        if (other->handle != 0 && (other == stream || borrows_it)) {
+            xr_handle_remove(&context->handles, other->handle);
+            other->handle = 0;
+        }
+    }
     if (context->capture == NULL)
         xr_streams_sweep(context);
     return XRUN_OK;

@@ -43,7 +43,10 @@ describe("a stream", function()
     local stream = xr.stream()
     assert.equal(t.on_host, stream:native() == nil)
     if not t.on_host then
-      t.holds(xr.tensor("f32", 4):fill(2, xr.wrap_stream(stream:native())), 2)
+      local x, borrowed = xr.tensor("f32", 4), xr.wrap_stream(stream:native())
+      t.holds(x:fill(2, borrowed), 2)
+      stream:close()
+      t.raises("closed", "the stream is closed", x.fill, x, 1, borrowed)
     end
   end)
 
