@@ -74,8 +74,7 @@ local function pad(matrix)
   return pad_rows(pad_rows(matrix, N_STEP):transpose(), K_STEP):transpose()
 end
 
-local function load_weights(options)
-  local file = xr.safetensors(options.file)
+local function read_weights(file, options)
   local layer = options.tensor:gsub("%.weight$", ""):gsub("%.weight_packed$", "")
   for _, name in ipairs(file:names()) do
     if name == layer .. ".weight_scale" then
@@ -87,6 +86,13 @@ local function load_weights(options)
     give_up(2, "%s is not a matrix: its shape is [%s]", options.tensor, table.concat(dense.shape, ", "))
   end
   return xr.nvfp4.quantize(pad((options.transpose and dense:transpose() or dense):to "f32"))
+end
+
+local function load_weights(options)
+  local file = xr.safetensors(options.file)
+  local weights = read_weights(file, options)
+  file:close()
+  return weights
 end
 
 -- The whole layer [N, K] in NVFP4, the same on every rank.
