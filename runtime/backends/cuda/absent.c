@@ -30,3 +30,37 @@ xrun_status xrun_gpu_bus_id(int device, char *bus_id, size_t capacity)
         bus_id[0] = '\0';
     return not_built();
 }
+
+xrun_status xrun_gpu_get_driver(xrun_gpu_driver *driver)
+{
+    (void)driver;
+    return not_built();
+}
+
+xrun_status xrun_gpu_get_info(int gpu, xrun_gpu_info *info)
+{
+    (void)gpu, (void)info;
+    return not_built();
+}
+
+xrun_status xrun_gpu_try_fabric(int gpu)
+{
+    (void)gpu;
+    return not_built();
+}
+
+xrun_status xrun_gpu_try_multicast(void)
+{
+    return not_built();
+}
+
+xrun_status xrun_gpu_sample_open(int gpu, xrun_gpu_sample *sample)
+{
+    (void)gpu, (void)sample;
+    return not_built();
+}
+
+void xrun_gpu_sample_close(xrun_gpu_sample *sample)
+{
+    (void)sample;
+}

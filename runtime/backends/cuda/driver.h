@@ -29,7 +29,6 @@
     X(cuMemFreeHost)                                                                                         \
     X(cuMemHostRegister)                                                                                     \
     X(cuMemHostUnregister)                                                                                   \
-    X(cuMemHostGetDevicePointer)                                                                             \
     X(cuMemsetD8Async)                                                                                       \
     X(cuMemcpyAsync)                                                                                         \
     X(cuMemcpyHtoDAsync)                                                                                     \
@@ -64,7 +63,6 @@
     X(cuEventCreate)                                                                                         \
     X(cuEventDestroy)                                                                                        \
     X(cuEventRecord)                                                                                         \
-    X(cuEventRecordWithFlags)                                                                                \
     X(cuEventQuery)                                                                                          \
     X(cuEventElapsedTime)                                                                                    \
     X(cuGraphInstantiateWithFlags)                                                                           \
@@ -76,8 +74,6 @@
     X(cuModuleGetFunction)                                                                                   \
     X(cuFuncSetAttribute)                                                                                    \
     X(cuFuncGetAttribute)                                                                                    \
-    X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                                                           \
-    X(cuOccupancyMaxActiveClusters)                                                                          \
     X(cuTensorMapEncodeTiled)                                                                                \
     X(cuLaunchKernel)                                                                                        \
     X(cuLaunchKernelEx)

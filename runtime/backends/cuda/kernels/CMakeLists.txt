@@ -9,4 +9,6 @@ foreach(name wgmma_nvfp4 wgmma_dense)
   xrun_add_kernels(xrun_objects xr_${name}_image ${name}.cu ONLY 90a)
 endforeach()
 
-include(compute.cmake OPTIONAL)
+# Without fused multiply-adds, these kernels round exactly as the host backend does.
+xrun_add_kernels(xrun_objects xr_compute_image compute.cu OPTIONS --fmad=false)
+target_sources(xrun_objects PRIVATE compute.c)

@@ -160,15 +160,6 @@ typedef struct xrun_info {
 
 xrun_status xrun_context_info(xrun_context *context, xrun_info *info);
 
-/*
- * Counts the visible GPUs: 0 without a driver, a device or CUDA support, and an error if one is there but
- * broken. It initialises CUDA, which does not survive fork, so a launcher calls it in a child process.
- */
-xrun_status xrun_gpu_count(int *count);
-
-/* The PCI address, as "0000:53:00.0", of the visible GPU with this ordinal. Rank r uses GPU r mod count. */
-xrun_status xrun_gpu_bus_id(int device, char *bus_id, size_t capacity);
-
 /* How the latest collective or GEMM ran: "nccl", "oneshot", "twoshot", "multicast", "host" and so on. */
 const char *xrun_last_path(xrun_context *context);
 

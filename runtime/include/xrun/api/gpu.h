@@ -5,6 +5,15 @@
  * XRUN_ERROR_UNSUPPORTED if there is no driver, no GPU or no CUDA support in this build.
  */
 
+/*
+ * Counts the visible GPUs: 0 without a driver, a device or CUDA support, and an error if one is there but
+ * broken. A launcher calls it in a child process.
+ */
+xrun_status xrun_gpu_count(int *count);
+
+/* The PCI address, as "0000:53:00.0", of the visible GPU with this ordinal. Rank r uses GPU r mod count. */
+xrun_status xrun_gpu_bus_id(int device, char *bus_id, size_t capacity);
+
 typedef struct xrun_gpu_driver {
     size_t struct_size;
     int cuda_version;  /* the newest CUDA that the driver runs: 13000 for 13.0 */
