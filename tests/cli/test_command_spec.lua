@@ -154,7 +154,7 @@ describe("xrun test", function()
   it("refuses bad usage once", function()
     for _, args in ipairs { { "--nonsense" }, { "missing_spec.lua" }, { "-o", "nonsense" } } do
       local result = test("", unpack(args))
-      assert.same({ 2, 1 }, { result.status, shell.count(result.stderr, "xrun test: ") })
+      assert.same({ 2, 1 }, { result.status, shell.count(result.stderr, "xrun: test: ") })
     end
   end)
 

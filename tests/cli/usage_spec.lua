@@ -22,7 +22,7 @@ describe("the command line", function()
     { "Did you mean '--timeout'", "--timeuot", "3" },
     { "Did you mean 'xrun test'", "tset" },
     { "--backend is an option of xrun itself", "bench", "all_reduce", "--backend=host" },
-    { "-n is an option of xrun itself", "doctor", "-n", "4" },
+    { "xrun: doctor: -n is an option of xrun itself", "doctor", "-n", "4" },
     { "from 1 to 64, not '0'", "-n", "0" },
     { "from 1 to 64, not '65'", "-n", "65" },
     { "from 1 to 64, not '2.5'", "-n", "2.5" },

@@ -11,7 +11,8 @@ local function reject(parser, message)
   if unknown and require("xrun.cli.options").has(unknown) then
     message = ("%s is an option of xrun itself: put it before the command"):format(unknown)
   end
-  io.stderr:write(("%s: %s\nTry '%s --help'.\n"):format(name, (message:gsub("\nDid", ". Did")), name))
+  local speaker = name:gsub("^xrun ", "xrun: ")
+  io.stderr:write(("%s: %s\nTry '%s --help'.\n"):format(speaker, (message:gsub("\nDid", ". Did")), name))
   os.exit(2)
 end
 

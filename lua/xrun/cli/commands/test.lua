@@ -11,7 +11,7 @@ local settings
 ---@param status integer
 ---@param message string
 local function refuse(status, message)
-  io.stderr:write("xrun test: ", message, "\n")
+  io.stderr:write("xrun: test: ", message, "\n")
   os.exit(status)
 end
 
