@@ -5,7 +5,7 @@ local spelling = require "xrun.spelling"
 local manual = require "xrun.cli.repl.manual"
 
 local TEXT_WIDTH = 96
-local MOST_ENTRIES = 6
+local MOST_ENTRIES = 8
 
 local OVERVIEW = [[
 Each line runs on every rank. Equal answers are merged, as in "[0-3] 10".
@@ -135,7 +135,8 @@ local function find_topic(passages, name)
   end)
 end
 
---- Tries ever looser matches: the call as it was asked for, any call of that name, a section, a mention.
+--- Tries ever looser matches: the call as it was asked for, the calls of a module of that name, any call of
+--- that name, a section, a mention.
 ---@param passages xrun.cli.Passage[]
 ---@param name string
 ---@param owner string? "nvfp4." in "xr.nvfp4.wrap"
@@ -151,6 +152,11 @@ local function find_call(passages, name, owner)
       return passage.kind ~= "row" and (passage.title .. " "):find("^`?" .. prefix .. name .. "[ `(]")
     end)
   end
+  local function members()
+    return collect(passages, function(passage)
+      return passage.kind ~= "paragraph" and passage.title:find("^`?xr%." .. name .. "%.")
+    end)
+  end
   local function mention(in_paragraph)
     return collect(passages, function(passage)
       local is_code = passage.text:match("^```")
@@ -161,6 +167,7 @@ local function find_call(passages, name, owner)
   end
   local prefix = owner and owner:gsub("%p", "%%%0")
   return prefix and (signature(prefix) or introduction(prefix))
+    or members()
     or signature("[.:]")
     or mention(false)
     or find_topic(passages, name)
