@@ -74,18 +74,13 @@ end
 describe("NVFP4 operands", function()
   local CODES = { [0] = 0, 0.5, 1, 1.5, 2, 3, 4, 6 }
 
-  local function swizzled_offset(row, block, blocks)
-    local tile = math.floor(row / 128) * math.ceil(blocks / 4) + math.floor(block / 4)
-    return tile * 512 + row % 32 * 16 + math.floor(row % 128 / 32) * 4 + block % 4
-  end
-
   -- The same matrix with swizzled scales whose padding holds NaNs.
   local function with_poisoned_padding(linear)
     local rows, blocks = linear.shape[1], linear.shape[2] / 16
     local scales = linear.scales:view(0, rows * blocks, "u8")
     local padded = t.repeated(math.ceil(rows / 128) * 128 * math.ceil(blocks / 4) * 4, 0x7F)
     for i, scale in ipairs(scales:totable()) do
-      padded[swizzled_offset(math.floor((i - 1) / blocks), (i - 1) % blocks, blocks) + 1] = scale
+      padded[layers.swizzled_offset(i - 1, blocks) + 1] = scale
     end
     return xr.nvfp4.wrap {
       codes = linear.codes,

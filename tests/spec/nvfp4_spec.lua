@@ -1,3 +1,4 @@
+local layers = require "tests.spec.support.layers"
 local t = require "tests.spec.support.helpers"
 local xr = require "xrun"
 
@@ -12,11 +13,6 @@ end
 
 local function scale_value(byte)
   return byte < 8 and byte * 2 ^ -9 or (1 + byte % 8 / 8) * 2 ^ (math.floor(byte / 8) - 7)
-end
-
-local function swizzled_offset(row, block, blocks)
-  local tile = math.floor(row / 128) * math.ceil(blocks / 4) + math.floor(block / 4)
-  return tile * 512 + row % 32 * 16 + math.floor(row % 128 / 32) * 4 + block % 4
 end
 
 local function bytes_of(tensor)
@@ -125,7 +121,7 @@ describe("NVFP4 quantising", function()
 
       local expected = t.repeated(math.ceil(rows / 128) * 128 * 8, 0)
       for i, scale in ipairs(bytes_of(linear.scales)) do
-        expected[swizzled_offset(math.floor((i - 1) / blocks), (i - 1) % blocks, blocks) + 1] = scale
+        expected[layers.swizzled_offset(i - 1, blocks) + 1] = scale
       end
       t.holds(out.scales:view(0, #expected, "u8"), expected)
       assert_identical(out, linear:to "swizzled")

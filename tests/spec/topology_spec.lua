@@ -1,6 +1,8 @@
 local helpers = require "tests.spec.support.helpers"
 local xr = require "xrun"
 
+local it = helpers.scoped(it)
+
 describe("topology", function()
   local machine, own_gpu
 
@@ -54,7 +56,7 @@ describe("topology", function()
   end)
 
   describe("a pinned tensor", function()
-    it("starts zeroed, and copies to and from the backend's memory", helpers.scoped(function()
+    it("starts zeroed, and copies to and from the backend's memory", function()
       local source, destination = xr.pinned("f32", 3000), xr.pinned("f32", 3000)
       helpers.holds(source, 0)
       local values = helpers.list(3000, function(i)
@@ -62,9 +64,9 @@ describe("topology", function()
       end)
       helpers.holds(destination:copy(xr.tensor("f32", 3000):copy(source:set(values))), values)
       assert.equal(2999, require("ffi").cast("float *", destination:ptr())[2999])
-    end))
+    end)
 
-    it("lies on the node that was asked for", helpers.scoped(function()
+    it("lies on the node that was asked for", function()
       local numa = machine.nodes[1].numa
       local made, pinned = pcall(xr.pinned, "u8", 2 ^ 20, { node = numa })
       if made and pinned.numa then
@@ -73,15 +75,15 @@ describe("topology", function()
         assert.is_true(made or pinned.kind == "unsupported", tostring(pinned))
         pending "the kernel refuses memory policies"
       end
-    end))
+    end)
 
-    it("goes on the GPU's own memory node only where there is one", helpers.scoped(function()
+    it("goes on the GPU's own memory node only where there is one", function()
       if own_gpu and own_gpu.memory_numa then
         assert.equal(own_gpu.memory_numa, xr.pinned("u8", 64, { node = "gpu" }).numa)
       else
         helpers.raises("unsupported", "memory", xr.pinned, "u8", 64, { node = "gpu" })
       end
-    end))
+    end)
 
     it("is refused on a node that is missing or too small", function()
       helpers.raises("argument", "no NUMA node 1000", xr.pinned, "u8", 64, { node = 1000 })

@@ -29,6 +29,13 @@ function layers.random(comm, formats, m, n, k, layout)
   return a, b, xr.matmul(all_a, all_b)
 end
 
+-- Where the swizzled layout puts the scale at a linear offset, for rows of `blocks` scales.
+function layers.swizzled_offset(linear, blocks)
+  local row, block = math.floor(linear / blocks), linear % blocks
+  local tile = math.floor(row / 128) * math.ceil(blocks / 4) + math.floor(block / 4)
+  return tile * 512 + row % 32 * 16 + math.floor(row % 128 / 32) * 4 + block % 4
+end
+
 -- Fills a tensor with NaNs, which no arithmetic can hide.
 function layers.poison(tensor)
   tensor:view(0, tensor.bytes, "u8"):fill(0xFF)
