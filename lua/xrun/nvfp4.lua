@@ -23,7 +23,7 @@ local tensor = require "xrun.tensor"
 ---@field _owns boolean whether closing it closes the tensors
 local Nvfp4 = object.class "an NVFP4 matrix"
 
-local nvfp4 = { Nvfp4 = Nvfp4 }
+local nvfp4 = {}
 
 local BLOCK = 16
 local TILE_ROWS, TILE_BLOCKS = 128, 4

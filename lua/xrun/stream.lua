@@ -14,7 +14,7 @@ local Stream = object.class "a stream"
 
 ---@alias xrun.StreamOptions { stream: xrun.Stream? }|xrun.Stream
 
-local stream = { Stream = Stream }
+local stream = {}
 
 local STREAM_ONLY = check.keys { "stream" }
 

@@ -19,18 +19,14 @@ local stdout, stderr = io.stdout, io.stderr
 ---@param answers xrun.cli.Answer[]
 ---@param field "values"|"failure"
 ---@param file file*
----@return integer count of the ranks that had something to show
 local function print_merged(answers, field, file)
-  local count = 0
   local groups = ranks.group(answers, function(answer)
     return answer[field]
   end)
   for _, group in ipairs(groups) do
     local label = "[" .. ranks.format(group.ranks) .. "] "
     file:write(label, (group.text:gsub("\n", "\n" .. (" "):rep(#label))), "\n")
-    count = count + #group.ranks
   end
-  return count
 end
 
 ---@param closed xrun.Resource[]
