@@ -89,8 +89,7 @@ typedef struct {
     xrun_status (*compute)(xr_backend *backend, const struct xr_compute_op *op, void *stream);
     /* The transfers start together. Sets the path of each. */
     xr_transfer_fn *transfer;
-    /* A synchronous backend gets the collectives one by one, and then here the sends and receives among
-     * these. */
+    /* Synchronous backends only: `transfer` gets one collective at a time, and this runs the pairs last. */
     xr_transfer_fn *transfer_pairs;
     int (*gemm_configs)(xr_backend *backend, int a_format, int b_format, const char *const **names);
     int (*gemm_choose)(xr_backend *backend, const xr_gemm_op *op);

@@ -99,10 +99,10 @@ void xrun_buffer_drop(xrun_context *context, xrun_buffer buffer_handle)
     xr_buffer_unpin(context, buffer);
 }
 
-static xrun_status check_size(uint64_t bytes)
+xrun_status xr_require_size(const char *what, uint64_t bytes)
 {
     if (bytes > XR_BYTES_MAX)
-        return xr_fail(XRUN_ERROR_MEMORY, "a buffer of %s is beyond the largest, %s",
+        return xr_fail(XRUN_ERROR_MEMORY, "%s of %s is beyond the largest, %s", what,
                        xr_size_format(bytes).text, xr_size_format(XR_BYTES_MAX).text);
     return XRUN_OK;
 }
@@ -110,7 +110,7 @@ static xrun_status check_size(uint64_t bytes)
 /* Borrowed, until the caller says otherwise. */
 static xrun_status add_buffer(xrun_context *context, void *pointer, uint64_t bytes, xr_buffer **result)
 {
-    XR_TRY(check_size(bytes));
+    XR_TRY(xr_require_size("a buffer", bytes));
     XR_TRY(xr_handle_reserve(&context->handles, 1));
     xr_buffer *buffer = malloc(sizeof(*buffer));
     if (buffer == NULL)

@@ -28,8 +28,7 @@ typedef struct xr_buffer {
     int pins;     /* by graphs, and by calls that wait in a group */
     bool dropped; /* to be closed by the last unpin */
 
-    /* Scratch memory is exclusive: each use waits for the one before. Other uses wait for a past life only.
-     */
+    /* For scratch memory: each use waits for the one before. Other buffers wait for a past life only. */
     bool exclusive;
     xr_stream_set users;
     xr_stream_set predecessors;
@@ -40,6 +39,9 @@ typedef struct xr_buffer {
     xrun_release_fn release;
     void *release_user;
 } xr_buffer;
+
+/* Refuses more than XR_BYTES_MAX. `what` names the memory in the error: "a window". */
+xrun_status xr_require_size(const char *what, uint64_t bytes);
 
 /* Rank-local and zeroed. */
 xrun_status xr_buffer_create(xrun_context *context, uint64_t bytes, xr_buffer **buffer);

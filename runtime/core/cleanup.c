@@ -21,8 +21,7 @@ xrun_status xrun_comm_on_close(xrun_context *context, xrun_comm comm_handle, con
     return XRUN_OK;
 }
 
-/* A communicator's children come before it, newest first. Splits nest only as deep as a program makes them.
- */
+/* A communicator's children come before it, newest first. This recurses as deep as the splits nest. */
 static xr_cleanup *first_in_order(xrun_context *context, const xr_comm *comm)
 {
     for (xr_comm *child = NULL; (child = xr_comm_next_child(context, comm, child)) != NULL;) {

@@ -38,8 +38,7 @@ typedef struct xr_comm {
     struct xr_workspace *private_workspace;
     uint32_t workspaces_made;
     uint32_t splits;
-    bool ran_out_of_memory; /* in the latest collective allocation, on some rank, and not by an injected fault
-                             */
+    bool ran_out_of_memory; /* some rank did, in the latest collective allocation; not an injected fault */
 
     bool busy; /* it has queued work that no wait for all streams has seen finish */
     bool failed_while_busy;
@@ -74,8 +73,7 @@ xrun_status xr_comm_post_work(xr_comm *comm, xr_signature *signature);
 /* For a step after a post: the peers count on it, so its failure fails the communicator. */
 xrun_status xr_comm_outcome(xr_comm *comm, xrun_status status);
 
-/* Waits for this rank's queued work, inside a collective call. The peers would go on, so an error is fatal.
- */
+/* Waits for this rank's queued work in a collective call. The peers would go on, so an error is fatal. */
 xrun_status xr_comm_await_idle(xr_comm *comm);
 
 /* The newest communicator split from `parent`, or with NULL the newest top-level one, older than `after`. */

@@ -37,8 +37,7 @@ static bool is_done(xr_backend *backend, void *event)
     return backend->streams.event_query(backend, event, &done) == XRUN_OK && done;
 }
 
-/* An event on an idle stream happens just before the host sees it done. If that is slow, the old one stays.
- */
+/* An event on an idle stream happens just before the host sees it. If that is slow, the old anchor stays. */
 static void calibrate(xr_device_timer *timer, int64_t patience)
 {
     xr_backend *backend = timer->context->backend;

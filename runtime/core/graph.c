@@ -19,7 +19,7 @@ bool xr_graph_needs(const xr_graph *graph, uint64_t handle)
 
 void xr_graph_destroy(xrun_context *context, xr_graph *graph)
 {
-    xr_tracing_graph_closing(context, graph);
+    xr_tracing_graph_closing(graph);
     xr_handle_remove(&context->handles, graph->handle);
     xr_list_remove(&graph->link);
     if (graph->native != NULL)

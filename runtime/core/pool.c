@@ -161,14 +161,6 @@ static xrun_status describe(const xr_window *window, xrun_window *result)
     return XR_STRUCT_WRITE(xrun_window, result, &described);
 }
 
-static xrun_status check_size(uint64_t bytes)
-{
-    if (bytes > XR_BYTES_MAX)
-        return xr_fail(XRUN_ERROR_MEMORY, "a window of %s is beyond the largest, %s",
-                       xr_size_format(bytes).text, xr_size_format(XR_BYTES_MAX).text);
-    return XRUN_OK;
-}
-
 static xrun_status agree_on_change(xr_comm *comm, xr_signature signature)
 {
     signature.detail[0] = xr_window_set_idle_hash(&comm->pool.windows);
@@ -211,7 +203,7 @@ xrun_status xrun_window_acquire(xrun_context *context, xrun_comm comm_handle, ui
     XR_TRY(xr_struct_check(window_out, "xrun_window"));
     xr_comm *comm = NULL;
     XR_TRY(xr_comm_begin(context, comm_handle, &comm));
-    XR_TRY(check_size(bytes));
+    XR_TRY(xr_require_size("a window", bytes));
     XR_TRY(xr_handle_reserve(&context->handles, 1));
     xr_signature signature = {
         .call = XR_CALL_WINDOW, .count = bytes, .flags = require ? XR_SIGNED_REQUIRED : 0};
@@ -229,7 +221,7 @@ xrun_status xrun_pool_reserve(xrun_context *context, xrun_comm comm_handle, uint
     xr_comm *comm = NULL;
     xr_window *window = NULL;
     XR_TRY(xr_comm_begin_waiting(context, comm_handle, "reserving a window", &comm));
-    XR_TRY(check_size(bytes));
+    XR_TRY(xr_require_size("a window", bytes));
     XR_TRY(agree_on_change(comm, (xr_signature){.call = XR_CALL_RESERVE, .count = bytes}));
     return grow(comm, bytes, false, &window);
 }

@@ -5,7 +5,7 @@
 #include "core/op.h"
 #include "job/channel.h"
 
-/* The collectives come first, with the values of xr_transfer_kind. */
+/* The collectives, send and recv come first, with the values of xr_transfer_kind. */
 typedef enum {
     XR_CALL_UNEVEN_ALL_TO_ALL = XR_RECV + 1,
     XR_CALL_GEMM,

@@ -13,8 +13,7 @@
 #define NAP (50 * XR_MICROSECOND)
 /* Work that every peer has started may still finish after one of them fails. */
 #define LAST_CHANCE (250 * XR_MILLISECOND)
-/* Once all ranks have made their calls, a long queue of healthy work looks just like a deadlock on the GPU.
- */
+/* Once all ranks have made their calls, a long queue of healthy work looks like a deadlock on the GPU. */
 #define DEVICE_PATIENCE_MIN (60 * XR_SECOND)
 #define DRAIN_PATIENCE (5 * XR_SECOND)
 
@@ -120,8 +119,7 @@ static xrun_status collect_deferred(xrun_context *context, bool all_idle)
         XR_TRY(xr_pairs_poll(channel));
         if (was_busy)
             XR_TRY(check_backend(comm));
-        /* A pool hit needs no peer, and a root's broadcast or a small send can finish on the device without.
-         */
+        /* A pool hit, a root's broadcast or a small send can finish before the peers have come. */
         if (all_idle) {
             XR_TRY(xr_calls_settle(channel));
             XR_TRY(xr_pairs_flush(channel, true));

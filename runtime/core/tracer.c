@@ -86,18 +86,12 @@ static xrun_status start_inside(xr_tracer *tracer, const xrun_trace_options *opt
     return XRUN_OK;
 }
 
-static xrun_status require_idle(const xrun_context *context, const char *what)
-{
-    XR_TRY(xr_require_no_capture(context, what));
-    return xr_require_no_group(context, what);
-}
-
 xrun_status xrun_trace_start(xrun_context *context, const xrun_trace_options *options)
 {
     XR_ENTER(context);
     xrun_trace_options settings;
     XR_TRY(XR_STRUCT_READ(xrun_trace_options, &settings, options));
-    XR_TRY(require_idle(context, "starting a trace"));
+    XR_TRY(xr_require_free_to_wait(context, "starting a trace"));
     if (context->tracer != NULL)
         return start_inside(context->tracer, &settings);
     xr_tracer *tracer = context->tracer = calloc(1, sizeof(*tracer));
@@ -133,7 +127,7 @@ xrun_status xrun_trace_stop(xrun_context *context)
 {
     XR_ENTER(context);
     XR_TRY(require_tracer(context));
-    XR_TRY(require_idle(context, "stopping a trace"));
+    XR_TRY(xr_require_free_to_wait(context, "stopping a trace"));
     xr_tracer *tracer = context->tracer;
     if (tracer->nested > 0) {
         tracer->nested--;

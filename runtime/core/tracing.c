@@ -161,9 +161,8 @@ void xr_tracing_window(xrun_context *context, struct xr_comm *comm, xr_window_ev
     xr_spool_commit(context->tracer->spool);
 }
 
-void xr_tracing_graph_closing(xrun_context *context, struct xr_graph *graph)
+void xr_tracing_graph_closing(struct xr_graph *graph)
 {
-    (void)context;
     xr_traced_calls *calls = graph->trace;
     if (calls != NULL)
         free(calls->items);

@@ -28,7 +28,7 @@ void xr_tracing_window(xrun_context *context, struct xr_comm *comm, xr_window_ev
                        uint64_t bytes, const xrun_pool_stats *pool);
 
 /* Called for every graph, a cancelled one too, with or without a tracer. */
-void xr_tracing_graph_closing(xrun_context *context, struct xr_graph *graph);
+void xr_tracing_graph_closing(struct xr_graph *graph);
 
 void xr_tracing_comm_closing(xrun_context *context, struct xr_comm *comm);
 

@@ -16,8 +16,7 @@ struct xr_pending {
 /* Starts the transfer, or keeps it for the end of the open group. */
 xrun_status xr_transfer_submit(xrun_context *context, xr_transfer *transfer, xr_pending *pending);
 
-/* Checks an epilogue for `sum`, which may have no buffer yet. `spans` gets its three tensors, zeroed where
- * they are absent. */
+/* Checks an epilogue for `sum`, which may have no buffer yet. `spans` gets its tensors, zeroed if absent. */
 xrun_status xr_epilogue_resolve(xrun_context *context, const xrun_epilogue *theirs, const xr_span *sum,
                                 xr_epilogue *epilogue, xr_span spans[3]);
 

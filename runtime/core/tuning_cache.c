@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/size.h"
+#include "base/vector.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -80,7 +81,7 @@ static xrun_status parse_descriptor(int descriptor, json_t **root)
         return xr_fail(XRUN_ERROR_FILE, "it is larger than %s", xr_size_format(FILE_BYTES_MAX).text);
     char *text = calloc(1, (size_t)facts.st_size + 1);
     if (text == NULL)
-        return xr_fail(XRUN_ERROR_MEMORY, "out of memory");
+        return xr_out_of_memory();
     ssize_t length = read(descriptor, text, (size_t)facts.st_size);
     size_t skipped = strncmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
     json_error_t error;
@@ -106,8 +107,7 @@ static xrun_status check_contents(const json_t *root)
     return XRUN_OK;
 }
 
-/* `*root` is NULL if there is no file, or on failure. XRUN_ERROR_FILE means that the file is of no use to
- * anyone. */
+/* `*root` is NULL without a file, or on failure. XRUN_ERROR_FILE means that no release could use the file. */
 static xrun_status load(const char *path, json_t **root)
 {
     *root = NULL;
@@ -158,8 +158,7 @@ static int open_directory(char *path)
     return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-/* The lock keeps jobs from dropping each other's entries. That costs a retune at worst, so it is not vital.
- */
+/* The lock keeps jobs from dropping each other's entries. Going without it costs a retune at worst. */
 static void try_to_lock(int directory)
 {
     for (int i = 0; i < LOCK_ATTEMPTS && flock(directory, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
@@ -214,7 +213,7 @@ static xrun_status update(const cache_location *location, const xr_tuning_key *k
     if (replace_entry(json_object_get(root, "entries"), key, tuning))
         status = save(location, root);
     else
-        status = xr_fail(XRUN_ERROR_MEMORY, "out of memory");
+        status = xr_out_of_memory();
     json_decref(root);
     return status;
 }

@@ -129,10 +129,7 @@ static xrun_status choose_size(uint64_t *bytes)
         return xr_fail(XRUN_ERROR_ARGUMENT, "XRUN_WORKSPACE_SIZE: %s", xr_error_message());
     if (*bytes == 0)
         return xr_fail(XRUN_ERROR_ARGUMENT, "XRUN_WORKSPACE_SIZE must be above 0");
-    if (*bytes > XR_BYTES_MAX)
-        return xr_fail(XRUN_ERROR_MEMORY, "a workspace of %s is beyond the largest, %s",
-                       xr_size_format(*bytes).text, xr_size_format(XR_BYTES_MAX).text);
-    return XRUN_OK;
+    return xr_require_size("a workspace", *bytes);
 }
 
 xrun_status xrun_workspace_create(xrun_context *context, xrun_comm comm_handle,

@@ -1,5 +1,4 @@
-/* A number in shared memory that only grows, wrapping around. Its writer publishes what it wrote before it.
- */
+/* A number in shared memory that only grows, wrapping around. Setting it publishes the earlier writes. */
 #ifndef XR_JOB_COUNTER_H
 #define XR_JOB_COUNTER_H
 

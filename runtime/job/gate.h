@@ -27,8 +27,7 @@ typedef struct {
 /* Returns when all have come, or at the deadline with XRUN_ERROR_TIMEOUT, for the caller to describe. */
 xrun_status xr_gate_admit(int listener, const xr_guests *guests, int64_t deadline);
 
-/* Keeps trying until the deadline, as the listener may not be there yet. `rank` is its owner, for messages.
- */
+/* Retries until the deadline, as the listener may not be there yet. `rank` is its owner, for messages. */
 xrun_status xr_gate_enter(const xr_endpoint *endpoint, int rank, const xr_key *key, int number,
                           int64_t deadline, int *fd);
 

@@ -133,8 +133,8 @@ static void lose_link(xr_relay *relay, int index)
     while (state->members[owner].node != relay->links[index].node)
         owner++;
     for (int rank = 0; rank < state->size; rank++) {
-        if (state->members[rank].is_gone || route_to(relay, state->members[rank].node) != UINT32_C(1)
-                                                                                              << index)
+        const xr_job_member *member = &state->members[rank];
+        if (member->is_gone || route_to(relay, member->node) != UINT32_C(1) << index)
             continue;
         if (state->failed_rank < 0)
             announce(relay, XR_EVENT_DIED, owner);

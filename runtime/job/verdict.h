@@ -33,8 +33,7 @@ xrun_status xr_verdict_propose(xr_channel *channel, const xr_verdict *verdict);
 /* Makes this the verdict of a node's copy of a channel, unless it has one. */
 void xr_verdict_settle(xr_channel_memory *memory, const xr_verdict *verdict);
 
-/* Proposes this thread's current error as the verdict, with this status. It blames this rank, unless it is a
- * timeout. */
+/* Proposes this thread's current error, with this status. It blames this rank, unless it is a timeout. */
 xrun_status xr_verdict_from_error(xr_channel *channel, xrun_status status);
 
 /* See xrun_locate_error. Does nothing unless the current error is this channel's verdict. */

@@ -82,8 +82,7 @@ void xr_cuda_finish_closing(xr_cuda *cuda);
 /* The team for a kernel launch, or NULL if our own kernels cannot span these ranks. */
 const xr_team *xr_cuda_team(const xr_comm *comm);
 
-/* Starts, as one NCCL group, the transfers whose path is not set yet; sends and receives only `with_pairs`.
- */
+/* Starts the transfers that have no path yet, as one NCCL group; sends and receives only `with_pairs`. */
 xrun_status xr_cuda_nccl_transfers(xr_cuda *cuda, xr_transfer *transfers, size_t count, bool with_pairs);
 
 #endif

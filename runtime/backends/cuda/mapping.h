@@ -15,9 +15,8 @@ typedef struct {
 typedef struct {
     xr_mapping multicast;
     bool is_bound;
-    bool
-        is_inside_nccl; /* an abandoned registration may still touch this rank's part, so that stays mapped */
-    void *registration; /* whatever NCCL returned, a real window or not */
+    bool is_inside_nccl; /* an abandoned registration may still touch this rank's part, which stays mapped */
+    void *registration;  /* whatever NCCL returned, a real window or not */
     char **pointers;
     xr_mapping ranks[];
 } xr_cuda_symmetric;

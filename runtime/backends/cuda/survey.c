@@ -7,8 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* With more, the NCCL kernels of eight ranks do not fit on one GPU together, and wait for each other forever.
- */
+/* With more, eight ranks' NCCL kernels do not fit on one GPU together, and wait for each other forever. */
 enum { SHARED_GPU_CTAS = 16 };
 
 typedef struct {
