@@ -58,6 +58,22 @@ describe("xrun compare", function()
     assert.equal("wrong", verdict(row(8, 100), heading .. row(8, 50, { wrong = 1 })).rows[1].verdict)
   end)
 
+  it("sees a regression whichever cell of its row is blank", function()
+    local function line(size, us, blank)
+      local cells = { "0", us, "1.00", "1.75", "0", us, "1.00", "1.75", "0" }
+      cells[blank or #cells + 1] = ""
+      return ("%12d %12d   float     sum" .. ("%9s"):rep(9) .. "\n"):format(size, size / 4, unpack(cells))
+    end
+    local old = line(8, "63896") .. line(16, "63896")
+    for blank = 1, 9 do
+      local first = verdict(old, line(8, "70286", blank) .. line(16, "63896")).rows[1]
+      assert.same({ 8, true }, { first.size, first.regressed })
+      assert.equal(blank == 2 and json.null or 70286, first.new_us)
+      assert.equal(blank == 6 and json.null or 70286, first.in_place.new_us or json.null)
+    end
+    assert.is_true(verdict(old, line(8, "70286"):gsub("sum", "   ") .. line(16, "63896")).regressed)
+  end)
+
   it("does not judge rows of no bytes", function()
     assert.is_false(verdict(row(0, 0.1) .. row(8, 5), row(0, 0.3) .. row(8, 5)).regressed)
   end)
@@ -112,7 +128,7 @@ describe("xrun compare", function()
   it("says which rows it could not read", function()
     local result = compare(row(8, 1), row(8, 1) .. "16 4 float sum -1 12.")
     assert.equal(0, result.status)
-    assert.matches("1 unreadable row.*line 2", result.stderr)
+    assert.matches("^xrun: .*1 unreadable row.*line 2", result.stderr)
   end)
 
   it("gives status 2 and the cause for what it cannot compare", function()

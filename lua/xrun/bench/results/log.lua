@@ -1,6 +1,7 @@
 -- Reads nccl-tests' text logs, of any release, with launcher prefixes and other programs' output mixed in.
 -- A row is found by its size, count and type. Its cells are told apart by their number and form, since the
--- heading may be missing and some releases leave the redop or the root blank.
+-- heading may be missing and some releases leave the redop or the root blank. A row with blank cells is laid
+-- against a whole row of its table.
 local catalog = require "xrun.bench.catalog"
 local check = require "xrun.check"
 
@@ -19,6 +20,15 @@ end
 -- The cells in each half of a row: time, algbw, busbw and the error, which may be blank; under -I four more.
 local HALVES = { { 4, 4 }, { 8, 8 }, { 4, 3 }, { 3, 4 }, { 3, 3 }, { 4 } }
 
+---A row whose cells have not been told apart yet.
+---@class xrun.bench.RawRow
+---@field row xrun.bench.Row
+---@field cells string[]
+---@field ends integer[] where each cell on its first line ends, counted from the end of the type
+---@field line integer
+---@field prefix string
+---@field gap boolean whether there is room for a blank half
+
 ---@class xrun.bench.LogReader
 ---@field results xrun.bench.Results
 ---@field benchmark string?
@@ -30,7 +40,7 @@ local HALVES = { { 4, 4 }, { 8, 8 }, { 4, 3 }, { 3, 4 }, { 3, 3 }, { 4 } }
 ---@field counts_wrong boolean?
 ---@field full_cells integer in a whole row, after the root
 ---@field first_group string?
----@field open { row: xrun.bench.Row, cells: string[], line: integer, prefix: string, gap: boolean }?
+---@field raw_rows xrun.bench.RawRow[] since the latest heading
 
 ---@param word string
 ---@return number?
@@ -61,8 +71,7 @@ end
 ---@return xrun.bench.Result?
 local function read_half(reader, cells, first, count)
   local time, check_cell = to_number(cells[first]), count > 3 and cells[first + 3] or "N/A"
-  local has_rates = is_measure(cells[first + 1]) and is_measure(cells[first + 2])
-  if not (time and time >= 0 and time < math.huge and has_rates) or check_cell:find "^%d+%.%d+$" then
+  if not (time and time >= 0 and time < math.huge) or check_cell:find "^%d+%.%d+$" then
     return nil
   end
   local us = time * reader.microseconds
@@ -78,26 +87,28 @@ local function read_half(reader, cells, first, count)
 end
 
 ---@param reader xrun.bench.LogReader
+---@param raw xrun.bench.RawRow
 ---@param roots integer 1 if the first cell is the root
 ---@param halves integer[]
----@return boolean fits whether the open row has this layout; then it is filled in
-local function try_layout(reader, roots, halves)
-  local open = reader.open --[[@as table]]
-  local row, cells, results, at = open.row, open.cells, {}, roots + 1
+---@return boolean fits whether the row has this layout; then it is filled in
+local function try_layout(reader, raw, roots, halves)
+  local row, cells, results, at = raw.row, raw.cells, {}, roots + 1
   if #cells ~= roots + halves[1] + (halves[2] or 0) or roots == 1 and not cells[1]:find "^%-?%d+$" then
     return false
   end
   -- In a row with gaps, or one that was cut, a root or an error count must not pass for a time.
   local is_whole = halves[1] == halves[2] and halves[1] > 3
   for i, count in ipairs(halves) do
-    results[i] = (is_whole or is_measure(cells[at])) and read_half(reader, cells, at, count) or nil
+    local has_rates = is_measure(cells[at + 1]) and is_measure(cells[at + 2])
+    local has_time = is_whole or is_measure(cells[at])
+    results[i] = has_time and has_rates and read_half(reader, cells, at, count) or nil
     if not results[i] then
       return false
     end
     at = at + count
   end
   row.root = roots == 1 and tonumber(cells[1]) or nil
-  if open.gap and not halves[2] then
+  if raw.gap and not halves[2] then
     row.in_place = results[1]
   else
     row.out_of_place, row.in_place = results[1], results[2]
@@ -106,10 +117,11 @@ local function try_layout(reader, roots, halves)
 end
 
 ---@param reader xrun.bench.LogReader
----@return boolean finished false if the cells do not form a row
-local function finish_row(reader)
+---@param raw xrun.bench.RawRow
+---@return boolean fits false if the cells do not form a row
+local function read_by_form(reader, raw)
   for _, halves in ipairs(HALVES) do
-    if try_layout(reader, 0, halves) or try_layout(reader, 1, halves) then
+    if try_layout(reader, raw, 0, halves) or try_layout(reader, raw, 1, halves) then
       return true
     end
   end
@@ -117,14 +129,68 @@ local function finish_row(reader)
 end
 
 ---@param reader xrun.bench.LogReader
-local function close_row(reader)
-  local open, results = reader.open, reader.results
-  if open and finish_row(reader) then
-    results.rows[#results.rows + 1] = open.row
-  elseif open then
-    results.unreadable[#results.unreadable + 1] = open.line
+---@param raw xrun.bench.RawRow
+---@param columns integer[] the `ends` of a whole row
+---@return boolean fits whether the row has blanks, a time, and each cell in a column; then it is filled in
+local function read_by_column(reader, raw, columns)
+  local cells, placed = {}, 0
+  for i, stop in ipairs(columns) do
+    local is_filled = raw.ends[placed + 1] == stop
+    placed = placed + (is_filled and 1 or 0)
+    cells[i] = is_filled and raw.cells[placed] or "N/A"
   end
-  reader.open = nil
+  if placed < #raw.cells or placed == #columns then
+    return false
+  end
+  local row, roots, count = raw.row, #columns % 2, math.floor(#columns / 2)
+  row.root = roots == 1 and tonumber(cells[1]:match "^%-?%d+$") or nil
+  row.out_of_place = read_half(reader, cells, roots + 1, count)
+  row.in_place = read_half(reader, cells, roots + 1 + count, count)
+  return (row.out_of_place or row.in_place) ~= nil
+end
+
+---@param reader xrun.bench.LogReader
+---@return integer[] columns the `ends` of the table's first whole row; empty if it has none
+local function find_columns(reader)
+  local columns, half = {}, reader.full_cells / 2
+  for _, raw in ipairs(reader.raw_rows) do
+    local is_wider = #raw.ends == #raw.cells and #raw.ends > #columns
+    if is_wider and try_layout(reader, raw, #raw.cells % 2, { half, half }) then
+      columns = raw.ends
+    end
+  end
+  return columns
+end
+
+---A blank redop or root would keep a row from its match, so it takes the value that all the others have.
+---@param raw_rows xrun.bench.RawRow[]
+---@param key string
+local function fill_blanks(raw_rows, key)
+  local common
+  for _, raw in ipairs(raw_rows) do
+    common = common or raw.row[key]
+    if raw.row[key] and raw.row[key] ~= common then
+      return
+    end
+  end
+  for _, raw in ipairs(raw_rows) do
+    raw.row[key] = common
+  end
+end
+
+---@param reader xrun.bench.LogReader
+local function close_table(reader)
+  local results, columns = reader.results, find_columns(reader)
+  for _, raw in ipairs(reader.raw_rows) do
+    if read_by_column(reader, raw, columns) or read_by_form(reader, raw) then
+      results.rows[#results.rows + 1] = raw.row
+    else
+      results.unreadable[#results.unreadable + 1] = raw.line
+    end
+  end
+  fill_blanks(reader.raw_rows, "redop")
+  fill_blanks(reader.raw_rows, "root")
+  reader.raw_rows = {}
 end
 
 ---Cuts off what NCCL has logged, which may start in the middle of a row, right after a cell.
@@ -179,14 +245,15 @@ local function start_row(reader, line, number)
       local row =
         { size = tonumber(size), type = TYPES[words[at]], benchmark = reader.benchmark, ranks = reader.ranks }
       row.redop, row.is_cpu_time = REDOPS[words[at + 1]] and words[at + 1] or nil, reader.is_cpu_time
-      local cells, next_word = {}, row.redop and at + 2 or at + 1
+      local cells, ends, next_word = {}, {}, row.redop and at + 2 or at + 1
       while words[next_word] and is_cell(words[next_word]) and #cells <= MAX_CELLS do
+        ends[#ends + 1] = starts[next_word] + #words[next_word] - starts[at] - #words[at]
         cells[#cells + 1], next_word = words[next_word], next_word + 1
       end
-      close_row(reader)
-      reader.open = {
+      reader.raw_rows[#reader.raw_rows + 1] = {
         row = row,
         cells = cells,
+        ends = ends,
         line = number,
         prefix = prefix_of(line, starts[at - 2] + #(prefix or "")),
         gap = line:find((" "):rep(BLANK_HALF) .. "%S", starts[at]) ~= nil,
@@ -198,7 +265,7 @@ local function start_row(reader, line, number)
 end
 
 ---Takes the rest of a row that a logged line has broken in two.
----@param open table
+---@param open xrun.bench.RawRow
 ---@param line string
 local function continue_row(open, line)
   local words, starts = split((line:gsub("%d%d%d%d%-%d%d%-%d%d %d%d:%d%d:%d%d%s*$", "")))
@@ -264,7 +331,7 @@ local function read_heading(reader, line)
   for _, heading in ipairs(HEADINGS) do
     local captured = line:match(heading[1])
     if captured then
-      close_row(reader)
+      close_table(reader)
       heading[2](reader, line, captured)
       return true
     end
@@ -276,16 +343,17 @@ end
 ---@return xrun.bench.Results
 return function(text)
   local results = { rows = {}, unreadable = {}, unit = "line" }
-  local reader = { results = results, hosts = {}, microseconds = 1, full_cells = 8 }
+  local reader = { results = results, hosts = {}, microseconds = 1, full_cells = 8, raw_rows = {} }
   local number = 0
   for raw in (text .. "\n"):gmatch "([^\n]*)\n" do
     number = number + 1
     local line = without_nccl_text(raw:sub(1, MAX_LINE_BYTES):gsub("\27%[[%d;]*%a", ""), reader.hosts)
     local is_taken = read_heading(reader, line) or start_row(reader, line, number)
-    if not is_taken and reader.open and #reader.open.cells < reader.full_cells then
-      continue_row(reader.open, line)
+    local last = reader.raw_rows[#reader.raw_rows]
+    if not is_taken and last and #last.cells < reader.full_cells then
+      continue_row(last, line)
     end
   end
-  close_row(reader)
+  close_table(reader)
   return results
 end

@@ -33,7 +33,7 @@ end
 ---@param format string
 ---@param ... any
 local function say(format, ...)
-  io.stderr:write("xrun compare: ", format:format(...), "\n")
+  io.stderr:write("xrun: ", format:format(...), "\n")
 end
 
 ---@param path string
