@@ -56,7 +56,7 @@ return {
     local benchmark, flags = select_benchmark(args)
     local status, problem = benchmark.main(flags)
     if problem and require("xrun").info().rank == 0 then
-      io.stderr:write("xrun bench: ", problem, "\n")
+      io.stderr:write("xrun: ", problem, "\n")
     end
     return status
   end,

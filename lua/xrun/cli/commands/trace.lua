@@ -11,7 +11,7 @@ local PLUGIN_PATH_MAX = 254 -- NCCL cuts a longer name short, and then carries o
 ---@param format string
 ---@param ... any
 local function say(format, ...)
-  io.stderr:write("xrun trace: ", format:format(...), "\n")
+  io.stderr:write("xrun: ", format:format(...), "\n")
 end
 
 ---@param ranks integer
