@@ -24,8 +24,7 @@ static bool sort_by_distinct_ranks(xr_timeline *timelines, int count)
     return true;
 }
 
-/* NCCL tells a plugin its rank in each communicator, but not in the job, so spools can claim the same rank.
- */
+/* NCCL tells a plugin its rank in each communicator but not in the job, so spools' ranks can collide. */
 static void number_ranks(xr_timeline *timelines, int count)
 {
     for (int i = 0; i < count; i++)

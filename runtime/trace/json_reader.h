@@ -40,8 +40,7 @@ void xr_json_fail(xr_json_reader *reader, const char *format, ...) XR_PRINTF(2);
 /* If the next value starts with `bracket`, steps inside it. */
 bool xr_json_enter(xr_json_reader *reader, char bracket);
 
-/* Move to the next member, whose value the caller must read, or step out of the container and return false.
- */
+/* Move to the next member, whose value the caller must read, or leave the container and return false. */
 bool xr_json_next_key(xr_json_reader *reader, char key[XR_JSON_TEXT_MAX]);
 bool xr_json_next_element(xr_json_reader *reader);
 

@@ -13,8 +13,7 @@
 /* Absolute. */
 const char *xr_collector_path(const xrun_trace_collector *collector);
 
-/* For a job that has failed, where a holder may be stuck: waits briefly for the others, then writes anyway.
- */
+/* For a failed job, where a holder may be stuck: waits briefly for the others, then writes anyway. */
 xrun_status xr_collector_close_now(xrun_trace_collector *collector);
 
 #endif

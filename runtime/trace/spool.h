@@ -84,8 +84,7 @@ void xr_spool_close(xr_spool *spool);
 xrun_status xr_spool_map(const char *path, const xr_spool **spool);
 void xr_spool_unmap(const xr_spool *spool);
 
-/* All zeros. Copying it is quicker than an initialiser, for which compilers emit a slow string instruction.
- */
+/* All zeros. Copying it is quicker than an initialiser, which compiles to a slow string instruction. */
 extern const xr_record xr_blank_record;
 
 /* The next record, blank, to be filled in and then committed. */

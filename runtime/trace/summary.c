@@ -31,8 +31,7 @@ struct xrun_trace_summary {
     rank_summary *ranks[XR_TRACE_RANKS_MAX]; /* by rank while reading, and then packed */
 };
 
-/* What the ranks that arrived before `moment` had waited by then. A call that ended sooner stopped waiting.
- */
+/* How long the rank had waited by `moment`. A call that ended sooner stopped waiting. */
 static double waited_until(const xr_arrival *arrival, int64_t moment)
 {
     double gap = fmax((double)(moment - arrival->begin), 0);

@@ -1,5 +1,4 @@
-/* One rank's spool while it is being exported: its place on the shared clock, and the tracks that it has
- * used. */
+/* One rank's spool during an export: its place on the shared clock, and the tracks that it has used. */
 #ifndef XR_TRACE_TIMELINE_H
 #define XR_TRACE_TIMELINE_H
 

@@ -249,11 +249,13 @@ describe("xrun bench", function()
     end)
 
     it("times a collective beside a matmul", function()
-      local results = document_of("bench all_gather -b 1K -e 1K -n 2 -G 3 --overlap 8x64x64").results
+      local document, result = document_of "bench all_gather -b 1K -e 1K -n 2 -G 3 --overlap 8x64x64"
+      local results = document.results
       local alone, both, matmul =
         results[1].out_of_place.time, results[2].out_of_place.time, results[2].matmul_us
       assert.equal("plain+matmul", results[2].experiment_name)
       assert.near((alone + matmul - both) / math.min(alone, matmul), results[2].hidden, 1e-6)
+      assert.matches(results[2].hidden > 0 and "plain: %d+%% hidden" or "plain: none hidden", result.stdout)
     end)
   end)
 

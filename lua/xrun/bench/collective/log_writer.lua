@@ -39,7 +39,7 @@ local function settings_line(session)
   }, " ")
 end
 
----@param device table an entry of the JSON's `config.devices`
+---@param device table an entry of the JSON's `xrun.devices`
 ---@return string
 local function device_line(device)
   return ("#  Rank %2d Group %2d Pid %6d"):format(device.rank, device.group, device.pid)
