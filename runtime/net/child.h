@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     enum { XR_CHILD_FINISHED, XR_CHILD_CRASHED, XR_CHILD_TIMED_OUT } end;
-    char why[256];     /* "crashed with SIGSEGV while initialising" */
+    char why[256];     /* "signal 11 (Segmentation fault) while initialising" */
     char output[4096]; /* the end of what it wrote to standard output and error */
 } xr_child_outcome;
 

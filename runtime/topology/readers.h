@@ -11,8 +11,7 @@ xrun_status xr_read_nccl_xml(xrun_topology *topology, const xr_xml *root);
 /* `folder` holds sys/ and maybe proc/, or is sys/ itself, or holds just one such folder. */
 xrun_status xr_read_sysfs_copy(xrun_topology *topology, const char *folder);
 
-/* Discovers this machine. `is_this_machine` is false where hwloc's own variables have put another in place.
- */
+/* Discovers this machine. `is_this_machine` is false where hwloc's variables put another in its place. */
 xrun_status xr_read_hwloc(xrun_topology *topology, bool *is_this_machine);
 
 /*

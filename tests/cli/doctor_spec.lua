@@ -17,7 +17,8 @@ describe("xrun doctor", function()
   it("fits one screen, and is a gate with --require", function()
     local result = network.xrun { "-n", 3, "doctor", "--require", "NVLS, gdr", "--require", "kernels" }
     assert.equal(1, result.status)
-    assert.matches("^xrun doctor: NVLS is required, but [^\n]+\nxrun doctor: gdr is [^\n]+\n$", result.stderr)
+    local complaints = "^xrun: doctor: NVLS is required, but [^\n]+\nxrun: doctor: gdr is [^\n]+\n$"
+    assert.matches(complaints, result.stderr)
     assert.matches("\nFAIL  multicast +no GPU\n +cause: [^\n]+\n +remedy: ", result.stdout)
     assert.matches("3 ranks, host backend", result.stdout)
     assert.is_true(#shell.lines(result.stdout) <= 36)

@@ -20,7 +20,7 @@ end
 
 ---What a node merely lacks is explained only if it was asked for, or for the driver, which all else needs.
 ---@param findings xrun.Finding[]
----@param required table<string, boolean>
+---@param required table<string, string>
 ---@return string
 return function(findings, required)
   local lines = {}

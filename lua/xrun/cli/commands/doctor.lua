@@ -5,7 +5,7 @@ local ALIASES = { nvls = "multicast", gpu = "gpus", p2p = "peer_access", net = "
 
 ---@param args string[]
 ---@return table given
----@return table<string, boolean> required by the name of the check
+---@return table<string, string> required the word that was typed, by the name of the check
 local function parse(args)
   local names = require("xrun.doctor").names
   local parser = require "xrun.cli.parser"(
@@ -66,9 +66,9 @@ return {
     for _, found in ipairs(diagnosis.checks) do
       local asked_as = required[found.name]
       if asked_as and found.status ~= "ok" then
-        table.insert(complaints, ("xrun doctor: %s is required, but %s\n"):format(asked_as, found.cause))
+        table.insert(complaints, ("xrun: doctor: %s is required, but %s\n"):format(asked_as, found.cause))
       elseif found.status == "fail" then
-        table.insert(complaints, ("xrun doctor: the check of %s failed\n"):format(found.name))
+        table.insert(complaints, ("xrun: doctor: the check of %s failed\n"):format(found.name))
       end
     end
     local healthy = #complaints == 0

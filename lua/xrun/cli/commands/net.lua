@@ -72,7 +72,7 @@ return {
     for _, what in ipairs(given.require) do
       local met, why = report:meets(what)
       if not met then
-        table.insert(complaints, ("xrun net: %s is required, but %s\n"):format(what, why))
+        table.insert(complaints, ("xrun: net: %s is required, but %s\n"):format(what, why))
       end
     end
     print(given.json and to_json(report) or require "xrun.net.report_text"(report, given.verbose))
