@@ -119,6 +119,9 @@ static xrun_status collect_deferred(xrun_context *context, bool all_idle)
         XR_TRY(xr_pairs_poll(channel));
         if (was_busy)
             XR_TRY(check_backend(comm));
+        /* A peer's aborted kernel still ends by its usual path, so the work may have finished on bad data. */
+        if (was_busy && xr_verdict_exists(channel))
+            return xr_verdict_raise(channel);
         /* A pool hit, a root's broadcast or a small send can finish before the peers have come. */
         if (all_idle) {
             XR_TRY(xr_calls_settle(channel));

@@ -266,6 +266,26 @@ static void a_timeout_releases_nccls_kernels(void **state)
     on_fake_gpus(2, absent_peer);
 }
 
+static void peer_aborts_after_the_launch(test_rank *self)
+{
+    xrun_tensor x = test_window(self, XRUN_F32, 4, 1);
+    xrun_comm other = 0;
+    assert_ok(xrun_comm_split(self->context, self->world, 0, 0, &other));
+    assert_ok(xrun_all_reduce(self->context, other, &x, NULL, NULL));
+    assert_ok(xrun_barrier(self->context, self->world));
+    if (self->rank == 1)
+        assert_ok(xrun_comm_abort(self->context, other));
+    assert_ok(xrun_barrier(self->context, self->world));
+    if (self->rank == 0)
+        assert_fails(xrun_sync(self->context), XRUN_ERROR_PEER, "rank 1");
+    assert_ok(xrun_sync(self->context));
+}
+
+static void work_that_ends_beside_an_abort_is_not_trusted(void **state)
+{
+    on_fake_gpus(2, peer_aborts_after_the_launch);
+}
+
 static void slow_peer(test_rank *self)
 {
     xrun_tensor x = test_window(self, XRUN_F32, 4, 1);
@@ -432,6 +452,7 @@ int main(void)
         TEST(a_registration_that_nccl_does_not_honour_is_shown),
         TEST(a_failure_inside_nccl_fails_the_communicator),
         TEST(a_timeout_releases_nccls_kernels),
+        TEST(work_that_ends_beside_an_abort_is_not_trusted),
         TEST(the_timeout_is_for_one_call_and_not_for_the_queue),
         TEST(local_work_cannot_fill_the_queue_behind_a_missing_peer),
         TEST(ranks_pick_one_algorithm_whatever_else_they_group),
