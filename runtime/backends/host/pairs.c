@@ -133,7 +133,7 @@ static xrun_status pass(const batch *work, bool *progressed, xr_channel **unfini
         if (item->done)
             continue;
         xr_channel *channel = &item->transfer->comm->channel;
-        if (channel != polled) {
+        if (polled == NULL || channel != polled) {
             XR_TRY(xr_calls_poll(channel));
             XR_TRY(xr_pairs_poll(channel));
             polled = channel;
