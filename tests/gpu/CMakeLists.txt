@@ -19,8 +19,11 @@ xrun_add_gpu_test(gpu_kernels_test false)
 # The same tests with multimem.cuh replaced. These images take the place of the library's when linking.
 if("90a" IN_LIST XRUN_CUDA_ARCHITECTURES)
   xrun_add_gpu_test(gpu_multimem_test true)
+  # -iquote outranks the product's -I. If the real header got in all the same, it would clash with the included one.
+  set(emulated ${CMAKE_CURRENT_SOURCE_DIR}/emulated)
+  set(emulation -Xcompiler=-iquote${emulated} --pre-include=${emulated}/backends/cuda/kernels/multimem.cuh)
   foreach(name all_reduce mma_nvfp4 wgmma_nvfp4)
     xrun_add_kernels(gpu_multimem_test xr_${name}_image ${PROJECT_SOURCE_DIR}/runtime/backends/cuda/kernels/${name}.cu
-                     ONLY 90a OPTIONS -I${CMAKE_CURRENT_SOURCE_DIR}/emulated)
+                     ONLY 90a OPTIONS ${emulation})
   endforeach()
 endif()
