@@ -1,4 +1,6 @@
 -- Suggestions for mistyped names.
+local sorted_keys = require "xrun.util.sorted_keys"
+
 local spelling = {}
 
 local LONGEST_WORD = 64
@@ -48,11 +50,7 @@ end
 ---@param known table<string, any> its keys are the valid names
 ---@return string
 function spelling.hint(word, known)
-  local names = {}
-  for name in pairs(known) do
-    names[#names + 1] = name
-  end
-  table.sort(names)
+  local names = sorted_keys(known)
   local nearest = type(word) == "string" and spelling.nearest(word, names)
   if nearest then
     return ('did you mean "%s"?'):format(nearest)

@@ -1,5 +1,6 @@
 -- Findings from the trial job.
 local finding = require "xrun.doctor.finding"
+local sorted_keys = require "xrun.util.sorted_keys"
 
 local checks = {}
 
@@ -46,17 +47,6 @@ end
 local function some_of(cases)
   local rest = #cases > SHOWN_CASES and ("; and %d more"):format(#cases - SHOWN_CASES) or ""
   return table.concat(cases, "; ", 1, math.min(#cases, SHOWN_CASES)) .. rest
-end
-
----@param set table<string, any>
----@return string[]
-local function sorted_keys(set)
-  local keys = {}
-  for key in pairs(set) do
-    keys[#keys + 1] = key
-  end
-  table.sort(keys)
-  return keys
 end
 
 ---The chunked GEMM quietly takes the mma kernel where cuBLASLt fails it. NVFP4 cases run first, so they show.

@@ -1,6 +1,7 @@
 -- A trace summary as text or JSON.
 local json = require "xrun.util.json"
 local size = require "xrun.size"
+local sorted_keys = require "xrun.util.sorted_keys"
 local table_text = require "xrun.util.table_text"
 local totals = require "xrun.trace.totals"
 
@@ -44,17 +45,6 @@ local function row(rank, name, op)
   return cells
 end
 
----@param ops table<string, xrun.TraceOp>
----@return string[]
-local function sorted_names(ops)
-  local names = {}
-  for name in pairs(ops) do
-    names[#names + 1] = name
-  end
-  table.sort(names)
-  return names
-end
-
 ---What a rank's rows leave out.
 ---@param rank xrun.TraceRank
 ---@return string[]
@@ -64,7 +54,7 @@ local function caveats(rank)
     found[#found + 1] = count > 0 and ("%s: %.0f"):format(text, count) or nil
   end
   add(rank.dropped_events, "events dropped (in calls and bytes, not in times)")
-  for _, name in ipairs(sorted_names(rank.ops)) do
+  for _, name in ipairs(sorted_keys(rank.ops)) do
     local op = rank.ops[name]
     add(op.failed_calls, name .. " calls that failed or never returned (not counted)")
     add(op.unsized_calls, name .. " calls of an unknown dtype (not in bytes)")
@@ -90,7 +80,7 @@ end
 function report.text(summary)
   local rows, notes, verdict = {}, {}, "No straggler."
   for _, rank in ipairs(summary.ranks) do
-    for _, name in ipairs(sorted_names(rank.ops)) do
+    for _, name in ipairs(sorted_keys(rank.ops)) do
       rows[#rows + 1] = row(rank.rank, name, rank.ops[name])
     end
     for _, caveat in ipairs(caveats(rank)) do
