@@ -21,7 +21,7 @@ local function gigabytes_per_second(destination, source)
 end
 
 local function measure(numa)
-  local host = xr.pinned("u8", bytes, { node = numa })
+  local host = xr.pinned("u8", bytes, { numa = numa })
   local device, expected = xr.tensor("u8", bytes), xr.tensor("u8", bytes):random(numa)
   local to_host = gigabytes_per_second(host, expected)
   local to_device = gigabytes_per_second(device, host)

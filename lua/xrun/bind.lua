@@ -6,11 +6,11 @@ local handle = require "xrun.topology.handle"
 local native = require "xrun.native"
 local struct = require "xrun.struct"
 
-local OPTIONS = check.keys { "gpu", "node", "thread", "topology" }
+local OPTIONS = check.keys { "gpu", "numa", "thread", "topology" }
 
 ---@class xrun.BindOptions
 ---@field gpu integer|string? a visible GPU's index from 0, PCI address or UUID; this rank's by default
----@field node integer? a NUMA node, in place of a GPU
+---@field numa integer? a NUMA node, in place of a GPU
 ---@field thread boolean? bind the calling thread alone
 ---@field topology xrun.Topology? this machine's by default
 
@@ -47,13 +47,13 @@ local function bind(options, topology)
   local thread_only = check.boolean(options.thread, "thread")
   local scope = thread_only and native.XRUN_BIND_THREAD or native.XRUN_BIND_PROCESS
   local binding = struct.new "xrun_binding"
-  if options.node == nil then
+  if options.numa == nil then
     errors.check(native.xrun_bind_to_gpu(topology, gpu_name(options), scope, binding))
   elseif options.gpu == nil then
-    local node = check.integer(options.node, "node", 0, check.MAX_INT32)
-    errors.check(native.xrun_bind_to_numa(topology, node, scope, binding))
+    local numa = check.integer(options.numa, "numa", 0, check.MAX_INT32)
+    errors.check(native.xrun_bind_to_numa(topology, numa, scope, binding))
   else
-    errors.raise("argument", "xr.bind takes a gpu or a node, not both")
+    errors.raise("argument", "xr.bind takes gpu or numa, not both")
   end
   return {
     bound = binding.bound,

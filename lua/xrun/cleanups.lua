@@ -25,7 +25,7 @@ end
 ---@param failure any
 local function report(context, name, failure)
   local info = struct.new "xrun_info"
-  native.xrun_context_info(context, info)
+  native.xrun_get_info(context, info)
   local printable, text = pcall(tostring, failure)
   text = printable and text or "an error that cannot be printed"
   io.stderr:write(('xrun: rank %d: the clean-up "%s" failed: %s\n'):format(info.rank, name, text))

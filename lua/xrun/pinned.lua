@@ -6,27 +6,27 @@ local native = require "xrun.native"
 local struct = require "xrun.struct"
 local tensor = require "xrun.tensor"
 
-local OPTIONS = check.keys { "node" }
+local OPTIONS = check.keys { "numa" }
 local NAMED_NODES = { nearest = native.XRUN_NUMA_NEAREST, gpu = native.XRUN_NUMA_GPU_MEMORY }
 
 ---@class xrun.PinnedTensor: xrun.Tensor
 ---@field numa integer? the node that the kernel reports for its memory
 
----@param node any
+---@param numa any
 ---@return integer
-local function choose(node)
-  if type(node) == "number" then
-    return check.integer(node, "node", 0, check.MAX_INT32)
+local function choose(numa)
+  if type(numa) == "number" then
+    return check.integer(numa, "numa", 0, check.MAX_INT32)
   end
-  return check.choice(node == nil and "nearest" or node, "node", NAMED_NODES)
+  return check.choice(numa == nil and "nearest" or numa, "numa", NAMED_NODES)
 end
 
 ---@param dtype string
 ---@param shape xrun.Shape
----@param options { node: integer|"nearest"|"gpu"|nil }? "gpu" is the node of the GPU's own memory
+---@param options { numa: integer|"nearest"|"gpu"|nil }? "gpu" is the node of the GPU's own memory
 ---@return xrun.PinnedTensor
 return function(dtype, shape, options)
-  local numa = choose(check.options(options, OPTIONS, "xr.pinned").node)
+  local numa = choose(check.options(options, OPTIONS, "xr.pinned").numa)
   local placed = struct.out "int"
   local pinned = tensor.allocate(dtype, shape, function(bytes, out)
     return native.xrun_buffer_create_pinned(context.get(), nil, bytes, numa, out, placed)

@@ -23,7 +23,7 @@ local runtime = {}
 ---@field compute_capability integer
 ---@field multiprocessors integer
 ---@field l2_bytes integer
----@field driver_version integer
+---@field cuda_version integer
 ---@field nccl_version integer
 ---@field nccl_path string
 ---@field nccl_mode string
@@ -40,14 +40,14 @@ local NUMBER_FIELDS = {
   "compute_capability",
   "multiprocessors",
   "l2_bytes",
-  "driver_version",
+  "cuda_version",
   "nccl_version",
 }
 
 ---@return xrun.Info
 function runtime.info()
   local found = struct.new "xrun_info"
-  errors.check(native.xrun_context_info(context.get(), found))
+  errors.check(native.xrun_get_info(context.get(), found))
   local info = { mps = found.mps }
   for _, field in ipairs(TEXT_FIELDS) do
     info[field] = struct.string(found[field]) or ""

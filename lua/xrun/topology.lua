@@ -144,7 +144,7 @@ end
 ---@return xrun.Topology
 local function read(pointer)
   local info = struct.new "xrun_topology_info"
-  errors.check(native.xrun_topology_describe(pointer, info))
+  errors.check(native.xrun_topology_get_info(pointer, info))
   return setmetatable({
     source = ffi.string(info.source),
     architecture = handle.text(info.architecture),

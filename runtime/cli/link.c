@@ -24,10 +24,10 @@ bool xr_link_wait(int peer, double seconds)
 void *xr_link_receive(int peer, size_t *bytes)
 {
     xr_place place = xr_rank_place();
-    if (xrun_job_receive(place.job, peer, place.rank, bytes, sizeof *bytes) != XRUN_OK)
+    if (xrun_job_recv(place.job, peer, place.rank, bytes, sizeof *bytes) != XRUN_OK)
         return NULL;
     void *message = malloc(*bytes + 1);
-    if (message && xrun_job_receive(place.job, peer, place.rank, message, *bytes) == XRUN_OK)
+    if (message && xrun_job_recv(place.job, peer, place.rank, message, *bytes) == XRUN_OK)
         return message;
     free(message);
     return NULL;

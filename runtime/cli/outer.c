@@ -92,14 +92,14 @@ static void gather_by_node(const gpu_card *mine, gpu_card *local)
     xrun_job *mail = xr_rank_place().job;
     if (job.rank > 0) {
         if (xrun_job_send(mail, job.rank, 0, mine, sizeof *mine) != XRUN_OK ||
-            xrun_job_receive(mail, 0, job.rank, local, (size_t)job.local_size * sizeof *local) != XRUN_OK)
+            xrun_job_recv(mail, 0, job.rank, local, (size_t)job.local_size * sizeof *local) != XRUN_OK)
             lose_rank();
         return;
     }
     gpu_card *all = local + job.local_size;
     all[0] = *mine;
     for (int rank = 1; rank < job.size; rank++)
-        if (xrun_job_receive(mail, rank, 0, &all[rank], sizeof *all) != XRUN_OK)
+        if (xrun_job_recv(mail, rank, 0, &all[rank], sizeof *all) != XRUN_OK)
             lose_rank();
     for (int rank = 0, count = 0; rank < job.size; rank++) {
         for (int other = 0; other < job.size; other++) {

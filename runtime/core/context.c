@@ -225,7 +225,7 @@ xrun_status xrun_inject(xrun_context *context, const char *faults)
     return xr_faults_add(&context->faults, faults, context->self.size);
 }
 
-xrun_status xrun_context_info(xrun_context *context, xrun_info *info_out)
+xrun_status xrun_get_info(xrun_context *context, xrun_info *info_out)
 {
     XR_ENTER(context);
     xr_buffers_reap(context);

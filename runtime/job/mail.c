@@ -119,7 +119,7 @@ xrun_status xrun_job_send(xrun_job *job, int from, int to, const void *data, siz
     return XRUN_OK;
 }
 
-xrun_status xrun_job_receive(xrun_job *job, int from, int to, void *data, size_t bytes)
+xrun_status xrun_job_recv(xrun_job *job, int from, int to, void *data, size_t bytes)
 {
     mail_end end;
     XR_TRY(open_end(job, from, to, from, &end));

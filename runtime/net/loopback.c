@@ -25,7 +25,7 @@ static xrun_status move(const rig *self, int count, size_t bytes, size_t room)
     xrun_net_request *receives[SLOTS];
     xrun_net_request *sends[SLOTS];
     for (int i = 0; i < count; i++) {
-        XR_TRY(xrun_net_receive(self->receiving, (size_t)i * SLOT_BYTES, room, &receives[i]));
+        XR_TRY(xrun_net_recv(self->receiving, (size_t)i * SLOT_BYTES, room, &receives[i]));
         XR_TRY(xrun_net_send(self->sending, (size_t)i * SLOT_BYTES, bytes, &sends[i]));
     }
     for (int i = 0; i < count; i++) {
@@ -110,7 +110,7 @@ static xrun_status exercise(rig *self, const xr_net_loop *loop, xrun_net_speed *
     for (size_t i = 0; i < XR_COUNT_OF(sizes); i++)
         XR_TRY(verify(self, xr_min(sizes[i], self->largest)));
     XR_TRY(time_latency(self, &speed->latency_us));
-    return time_bandwidth(self, &speed->bandwidth_gbps);
+    return time_bandwidth(self, &speed->bandwidth_gb_per_s);
 }
 
 xrun_status xrun_net_loopback(xrun_net *net, int device, xrun_net_speed *speed)

@@ -53,8 +53,8 @@ xrun_status xrun_net_send(xrun_net_region *region, uint64_t offset, uint64_t byt
     return enqueue(XR_SENDER, region, offset, bytes, request);
 }
 
-xrun_status xrun_net_receive(xrun_net_region *region, uint64_t offset, uint64_t bytes,
-                             xrun_net_request **request)
+xrun_status xrun_net_recv(xrun_net_region *region, uint64_t offset, uint64_t bytes,
+                          xrun_net_request **request)
 {
     XR_REQUIRE(region);
     XR_REQUIRE(request);

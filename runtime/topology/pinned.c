@@ -110,7 +110,7 @@ xrun_status xrun_buffer_create_pinned(xrun_context *context, const xrun_topology
 {
     XR_REQUIRE(buffer);
     xrun_info info = {.struct_size = sizeof info};
-    XR_TRY(xrun_context_info(context, &info));
+    XR_TRY(xrun_get_info(context, &info));
     xrun_topology *own = NULL;
     if (topology == NULL)
         XR_TRY(xr_topology_load_locality(info.bus_id, &own));

@@ -18,7 +18,7 @@ static int count_on_node(const xr_device_list *devices, int numa)
     return count;
 }
 
-xrun_status xrun_topology_describe(const xrun_topology *topology, xrun_topology_info *info)
+xrun_status xrun_topology_get_info(const xrun_topology *topology, xrun_topology_info *info)
 {
     XR_REQUIRE(topology);
     xrun_topology_info result = {

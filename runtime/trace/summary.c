@@ -182,7 +182,7 @@ xrun_status xrun_trace_summarize(const char *const *paths, size_t count, xrun_tr
     xr_arrivals_free(made->arrivals);
     pack_ranks(made);
     if (status != XRUN_OK) {
-        xrun_trace_summary_free(made);
+        xrun_trace_summary_destroy(made);
         return status;
     }
     made->straggler = find_straggler(made);
@@ -190,7 +190,7 @@ xrun_status xrun_trace_summarize(const char *const *paths, size_t count, xrun_tr
     return XRUN_OK;
 }
 
-void xrun_trace_summary_free(xrun_trace_summary *summary)
+void xrun_trace_summary_destroy(xrun_trace_summary *summary)
 {
     for (int i = 0; i < xrun_trace_summary_rank_count(summary); i++)
         free(summary->ranks[i]);

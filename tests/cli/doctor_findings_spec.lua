@@ -55,7 +55,7 @@ local function troubles(changes)
   for _, found in ipairs(doctor.diagnose(facts).checks) do
     if found.status ~= "ok" then
       statuses[found.name] = found.status
-      table.insert(words, found.summary .. found.cause .. found.remedy)
+      table.insert(words, found.summary .. found.why .. found.remedy)
     end
   end
   return statuses, table.concat(words, "\n")

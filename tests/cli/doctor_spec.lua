@@ -35,7 +35,7 @@ describe("xrun doctor", function()
     local env = { XRUN_NCCL = false, LD_LIBRARY_PATH = folders }
     local nccl = examine({}, env).nccl
     assert.same({ "warn", "2.20.5 at " .. network.nccl(22005) }, { nccl.status, nccl.summary })
-    assert.matches("unsupported", nccl.cause)
+    assert.matches("unsupported", nccl.why)
     assert.equal("also on the library path: 2.30.7 at " .. network.nccl(23007), nccl.details[1])
 
     nccl = examine({ "--nccl", network.nccl(23007) }, env).nccl
@@ -46,13 +46,13 @@ describe("xrun doctor", function()
   it("says why a named NCCL does not load", function()
     local nccl = examine({ "--nccl", "libm.so.6" }).nccl
     assert.equal("warn", nccl.status)
-    assert.matches("ncclGetVersion", nccl.cause)
+    assert.matches("ncclGetVersion", nccl.why)
   end)
 
   it("warns of a silent fallback, and fails on a plugin that NCCL would crash in", function()
     local checks, result = examine({}, { NCCL_NET_PLUGIN = "init_fails" })
     assert.same({ 0, "falls back to Socket on lo" }, { result.status, checks.network.summary })
-    assert.matches("no provider was found", checks.network.cause)
+    assert.matches("no provider was found", checks.network.why)
 
     checks, result = examine({}, { NCCL_NET_PLUGIN = "crashes" })
     assert.same({ 1, "fail" }, { result.status, checks.network.status })

@@ -22,7 +22,7 @@ describe("xrun net", function()
     assert.same({ "disabled", "enabled", "disabled", "untried" }, column(report.candidates, "state"))
     local device = report.candidates[2].devices[1]
     assert.equal("127.0.0.1", device.name)
-    assert.is_true(device.loopback.latency_us > 0 and device.loopback.bandwidth_gbps > 0)
+    assert.is_true(device.loopback.latency_us > 0 and device.loopback.bandwidth_gb_per_s > 0)
     assert.matches('"abi":null', result.stdout, 1, true)
   end)
 

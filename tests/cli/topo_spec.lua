@@ -301,7 +301,7 @@ Links (NVn: n NVLinks)
       local script = [[
         local xr = require "xrun"
         local machine = xr.topology { from = ... }
-        local far, near = xr.bind { topology = machine, gpu = 0 }, xr.bind { topology = machine, node = 0 }
+        local far, near = xr.bind { topology = machine, gpu = 0 }, xr.bind { topology = machine, numa = 0 }
         print(far.bound, far.cpus, far.why)
         print(near.bound, near.cpus, near.why)]]
       local why = "none of the CPUs near GPU 0000:01:00.0 (8000-8003) is allowed; this process may use "

@@ -49,10 +49,10 @@ describe("topology", function()
   it("refuses bad options", function()
     helpers.raises("argument", "cpuset", xr.topology, { cpuest = "0" })
     helpers.raises("file", "No such file", xr.topology, { from = "/no/such.xml" })
-    helpers.raises("argument", "not both", xr.bind, { gpu = 0, node = 0 })
+    helpers.raises("argument", "not both", xr.bind, { gpu = 0, numa = 0 })
     helpers.raises("argument", "no GPU 99", xr.bind, { gpu = 99, topology = machine })
-    helpers.raises("argument", "no NUMA node 1000", xr.bind, { node = 1000, topology = machine })
-    helpers.raises("argument", "a result of xr.topology", xr.bind, { node = 0, topology = {} })
+    helpers.raises("argument", "no NUMA node 1000", xr.bind, { numa = 1000, topology = machine })
+    helpers.raises("argument", "a result of xr.topology", xr.bind, { numa = 0, topology = {} })
   end)
 
   describe("a pinned tensor", function()
@@ -68,7 +68,7 @@ describe("topology", function()
 
     it("lies on the node that was asked for", function()
       local numa = machine.nodes[1].numa
-      local made, pinned = pcall(xr.pinned, "u8", 2 ^ 20, { node = numa })
+      local made, pinned = pcall(xr.pinned, "u8", 2 ^ 20, { numa = numa })
       if made and pinned.numa then
         assert.equal(numa, pinned.numa)
       else
@@ -79,16 +79,16 @@ describe("topology", function()
 
     it("goes on the GPU's own memory node only where there is one", function()
       if own_gpu and own_gpu.memory_numa then
-        assert.equal(own_gpu.memory_numa, xr.pinned("u8", 64, { node = "gpu" }).numa)
+        assert.equal(own_gpu.memory_numa, xr.pinned("u8", 64, { numa = "gpu" }).numa)
       else
-        helpers.raises("unsupported", "memory", xr.pinned, "u8", 64, { node = "gpu" })
+        helpers.raises("unsupported", "memory", xr.pinned, "u8", 64, { numa = "gpu" })
       end
     end)
 
     it("is refused on a node that is missing or too small", function()
-      helpers.raises("argument", "no NUMA node 1000", xr.pinned, "u8", 64, { node = 1000 })
-      helpers.raises("argument", "nearest", xr.pinned, "u8", 64, { node = "near" })
-      helpers.raises("memory", "cannot", xr.pinned, "u8", 2 ^ 47, { node = machine.nodes[1].numa })
+      helpers.raises("argument", "no NUMA node 1000", xr.pinned, "u8", 64, { numa = 1000 })
+      helpers.raises("argument", "nearest", xr.pinned, "u8", 64, { numa = "near" })
+      helpers.raises("memory", "cannot", xr.pinned, "u8", 2 ^ 47, { numa = machine.nodes[1].numa })
     end)
 
     it("gives its memory back when it is closed", function()

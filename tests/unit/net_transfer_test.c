@@ -38,7 +38,7 @@ static void moves_data_at_every_version(void **state)
         xrun_net *net = open_net(EXAMPLE("tcp"), abi);
         xrun_net_speed speed = {.struct_size = sizeof(speed)};
         assert_ok(xrun_net_loopback(net, 0, &speed));
-        assert_true(speed.latency_us > 0 && speed.bandwidth_gbps > 0);
+        assert_true(speed.latency_us > 0 && speed.bandwidth_gb_per_s > 0);
         xrun_net_close(net);
     }
     assert_int_equal(lowest_free_descriptor(), free_before);
@@ -64,7 +64,7 @@ static void keeps_order_when_the_plugin_puts_calls_off(void **state)
         assert_ok(xrun_net_send(source, i * ROOM, sizes[i], &requests[i]));
     }
     for (size_t i = 0; i < MESSAGES; i++)
-        assert_ok(xrun_net_receive(target, i * ROOM, ROOM, &requests[i]));
+        assert_ok(xrun_net_recv(target, i * ROOM, ROOM, &requests[i]));
     for (size_t i = MESSAGES; i-- > 0;) {
         uint64_t bytes = 0;
         assert_ok(xrun_net_wait(requests[i], &bytes));
@@ -88,7 +88,7 @@ static void flushes_after_receiving_into_gpu_memory(void **state)
     for (int bytes = 0; bytes <= 8; bytes += 8) {
         xrun_net_request *request = NULL;
         assert_ok(xrun_net_send(source, 0, bytes, &request));
-        assert_ok(xrun_net_receive(target, 0, 8, &request));
+        assert_ok(xrun_net_recv(target, 0, 8, &request));
         assert_ok(xrun_net_wait(request, NULL));
         assert_int_equal(counter(FIXTURE("gdr"), "flushes"), bytes > 0);
     }
@@ -156,7 +156,7 @@ static void the_example_listens_on_loopback_and_ignores_strays(void **state)
     assert_ok(xrun_net_accept(loop.listener, &loop.receiver));
     assert_ok(xrun_net_connect(net, 0, &handle, &loop.sender));
     assert_ok(xrun_net_send(region_on(loop.sender, data[0], 8, 0), 0, 8, &request));
-    assert_ok(xrun_net_receive(region_on(loop.receiver, data[1], 8, 0), 0, 8, &request));
+    assert_ok(xrun_net_recv(region_on(loop.receiver, data[1], 8, 0), 0, 8, &request));
     assert_ok(xrun_net_wait(request, NULL));
     assert_string_equal(data[1], "payload");
     for (int i = 0; i < 3; i++)

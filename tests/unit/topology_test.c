@@ -111,7 +111,7 @@ static void queries_check_their_arguments(void **state)
     assert_fails(xrun_topology_gpu(topology, -1, &gpu), XRUN_ERROR_ARGUMENT, "index -1");
     assert_fails(xrun_topology_gpu(NULL, 0, &gpu), XRUN_ERROR_ARGUMENT, "NULL");
     assert_fails(xrun_topology_nic_link(topology, 0, 3, &link), XRUN_ERROR_ARGUMENT, "no NIC");
-    assert_fails(xrun_topology_describe(topology, &(xrun_topology_info){0}), XRUN_ERROR_ARGUMENT,
+    assert_fails(xrun_topology_get_info(topology, &(xrun_topology_info){0}), XRUN_ERROR_ARGUMENT,
                  "struct_size");
     xrun_topology_destroy(topology);
 }

@@ -79,7 +79,7 @@ static xrun_status summarize(int index, xrun_trace_rank *rank, xrun_trace_op *op
         assert_ok(xrun_trace_summary_rank(summary, index, rank));
         assert_ok(xrun_trace_summary_op(summary, index, XR_TRACE_ALL_REDUCE, op));
     }
-    xrun_trace_summary_free(summary);
+    xrun_trace_summary_destroy(summary);
     return status;
 }
 

@@ -5,15 +5,15 @@
 ---@field name string?
 ---@field status "ok"|"absent"|"warn"|"fail"
 ---@field summary string
----@field cause string?
+---@field why string?
 ---@field remedy string?
 ---@field details string[]? further lines
 
 ---@param status string
----@return fun(summary: string, cause: string, remedy: string): xrun.Finding
+---@return fun(summary: string, why: string, remedy: string): xrun.Finding
 local function maker(status)
-  return function(summary, cause, remedy)
-    return { status = status, summary = summary, cause = cause, remedy = remedy }
+  return function(summary, why, remedy)
+    return { status = status, summary = summary, why = why, remedy = remedy }
   end
 end
 

@@ -27,8 +27,8 @@ return function(findings, required)
   for _, found in ipairs(findings) do
     local status = required[found.name] and found.status ~= "ok" and "fail" or found.status
     add_wrapped(lines, ("%-4s  %s"):format(LABELS[status], found.name), found.summary)
-    if found.cause and (status ~= "absent" or found.name == "driver") then
-      add_wrapped(lines, "", "cause: " .. found.cause)
+    if found.why and (status ~= "absent" or found.name == "driver") then
+      add_wrapped(lines, "", "cause: " .. found.why)
       add_wrapped(lines, "", "remedy: " .. found.remedy)
     end
     for _, detail in ipairs(found.details or {}) do

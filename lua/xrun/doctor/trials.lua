@@ -23,7 +23,7 @@ local function try_binding()
   local topology = xr.topology { cuda = false }
   for _, node in ipairs(topology.nodes) do
     if node.allowed_cpu_count > 0 then
-      return xr.bind { node = node.numa, topology = topology }
+      return xr.bind { numa = node.numa, topology = topology }
     end
   end
   return xr.bind { topology = topology }

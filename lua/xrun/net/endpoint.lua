@@ -90,9 +90,9 @@ end
 ---@param memory xrun.NetRegion registered on this connection
 ---@param range xrun.NetRange? all of it by default; it may be larger than the send, but not smaller
 ---@return xrun.NetRequest
-function Connection:receive(memory, range)
+function Connection:recv(memory, range)
   object.use_in_lua(self, Connection)
-  return region.post(self, memory, range, "receive")
+  return region.post(self, memory, range, "recv")
 end
 
 ---Closes its regions and drops its requests too.

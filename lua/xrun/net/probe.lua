@@ -81,7 +81,7 @@ local function read_devices(list, index, count)
   for i = 1, count do
     errors.check(native.xrun_net_list_get_device(list, index, i - 1, found, speed))
     devices[i] = records.device(found, i - 1)
-    devices[i].loopback = speed.bandwidth_gbps > 0 and records.speed(speed) or nil
+    devices[i].loopback = speed.bandwidth_gb_per_s > 0 and records.speed(speed) or nil
   end
   return devices
 end

@@ -30,7 +30,7 @@ local struct = require "xrun.struct"
 
 ---@class xrun.NetSpeed
 ---@field latency_us number
----@field bandwidth_gbps number in GB/s
+---@field bandwidth_gb_per_s number
 
 ---@class xrun.NetInfo
 ---@field name string?
@@ -132,7 +132,7 @@ end
 ---@param found any an xrun_net_speed
 ---@return xrun.NetSpeed
 function records.speed(found)
-  return { latency_us = found.latency_us, bandwidth_gbps = found.bandwidth_gbps }
+  return { latency_us = found.latency_us, bandwidth_gb_per_s = found.bandwidth_gb_per_s }
 end
 
 ---@param found any an xrun_net_info

@@ -111,10 +111,10 @@ end
 ---@param connection xrun.NetConnection
 ---@param memory xrun.NetRegion
 ---@param range xrun.NetRange?
----@param direction "send"|"receive"
+---@param direction "send"|"recv"
 ---@return xrun.NetRequest
 function region.post(connection, memory, range, direction)
-  object.check_class(memory, Region, "the memory to " .. direction)
+  object.check_class(memory, Region, "the memory of a " .. direction)
   if memory._parent ~= connection then
     errors.raise("argument", "the region is registered on another connection")
   end

@@ -44,7 +44,7 @@ local function device_table(devices)
       memory_text(device.memory),
       device.pci_path and device.pci_path:match "[^/]*$" or "-",
       speed and ("%.1f us"):format(speed.latency_us),
-      speed and ("%.2f GB/s"):format(speed.bandwidth_gbps),
+      speed and ("%.2f GB/s"):format(speed.bandwidth_gb_per_s),
     }
   end
   return table_text.render(rows, { header = header, align = "rlrllrr", indent = INDENT })

@@ -76,7 +76,7 @@ function summary.read(paths)
   end
   errors.check(native.xrun_trace_summarize(list, #paths, out))
   local result = convert(out[0])
-  native.xrun_trace_summary_free(out[0])
+  native.xrun_trace_summary_destroy(out[0])
   return result
 end
 

@@ -83,7 +83,7 @@ static xrun_status describe_device(xr_cuda *cuda, int ordinal)
     XR_TRY(XR_CU(driver, cuDeviceGet, &device->id, ordinal));
     XR_TRY(XR_CU(driver, cuDeviceGetName, cuda->name, (int)sizeof(cuda->name), device->id));
     XR_TRY(XR_CU(driver, cuDeviceTotalMem, &memory, device->id));
-    XR_TRY(XR_CU(driver, cuDriverGetVersion, &info->driver_version));
+    XR_TRY(XR_CU(driver, cuDriverGetVersion, &info->cuda_version));
     XR_TRY(xr_gpu_read_bus_id(driver, ordinal, cuda->bus_id));
     device->compute_capability =
         10 * xr_device_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +

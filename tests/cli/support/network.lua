@@ -40,7 +40,7 @@ function network.findings(args, env)
   local by_name = {}
   for _, found in ipairs(report.checks) do
     by_name[found.name] = found
-    assert((found.status ~= "ok") == (found.cause ~= nil and found.remedy ~= nil), found.name)
+    assert((found.status ~= "ok") == (found.why ~= nil and found.remedy ~= nil), found.name)
   end
   return by_name, result, report
 end

@@ -399,7 +399,7 @@ static void a_reused_window_waits_for_other_streams_only(void **state)
 static void shared_gpu(test_rank *self)
 {
     xrun_info info = {.struct_size = sizeof(info)};
-    assert_ok(xrun_context_info(self->context, &info));
+    assert_ok(xrun_get_info(self->context, &info));
     assert_int_equal(info.ranks_per_device, self->size);
     assert_string_equal(info.nccl_mode, planted);
     assert_int_equal(strcmp(planted, "sockets") == 0, getenv("NCCL_HOSTID") != NULL);
@@ -428,7 +428,7 @@ static void a_broken_gpu_is_an_error_and_an_absent_one_is_not(void **state)
                  XRUN_ERROR_BACKEND, "cannot load NCCL");
     setenv("FAKE_CUDA_GPUS", "0", 1);
     assert_ok(xrun_init(NULL, &context));
-    assert_ok(xrun_context_info(context, &info));
+    assert_ok(xrun_get_info(context, &info));
     assert_string_equal(info.backend, "host");
     xrun_destroy(context);
 }

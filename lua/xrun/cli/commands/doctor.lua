@@ -42,7 +42,7 @@ local function to_json(diagnosis, healthy)
       name = found.name,
       status = found.status,
       summary = found.summary,
-      cause = json.or_null(found.cause),
+      why = json.or_null(found.why),
       remedy = json.or_null(found.remedy),
       details = found.details or {},
     }, { "name", "status", "summary" })
@@ -66,7 +66,7 @@ return {
     for _, found in ipairs(diagnosis.checks) do
       local asked_as = required[found.name]
       if asked_as and found.status ~= "ok" then
-        table.insert(complaints, ("xrun: doctor: %s is required, but %s\n"):format(asked_as, found.cause))
+        table.insert(complaints, ("xrun: doctor: %s is required, but %s\n"):format(asked_as, found.why))
       elseif found.status == "fail" then
         table.insert(complaints, ("xrun: doctor: the check of %s failed\n"):format(found.name))
       end

@@ -52,7 +52,7 @@ void xrun_job_interrupt(xrun_job *job);
  * wait.
  */
 xrun_status xrun_job_send(xrun_job *job, int from, int to, const void *data, size_t bytes);
-xrun_status xrun_job_receive(xrun_job *job, int from, int to, void *data, size_t bytes);
+xrun_status xrun_job_recv(xrun_job *job, int from, int to, void *data, size_t bytes);
 
 /* True as soon as there is something to receive, or the sender has left; false after `seconds`. */
 bool xrun_job_poll(xrun_job *job, int from, int to, double seconds);
@@ -150,15 +150,15 @@ typedef struct xrun_info {
     int compute_capability;  /* 90 for Hopper */
     int multiprocessors;
     uint64_t l2_bytes;
-    int driver_version; /* 13000 for CUDA 13.0 */
-    int nccl_version;   /* 23007 for 2.30.7 */
+    int cuda_version; /* the newest CUDA that the driver runs: 13000 for 13.0 */
+    int nccl_version; /* 23007 for 2.30.7 */
     const char *nccl_path;
     const char *nccl_mode;    /* "standard", "multi-rank" (ranks share a GPU) or "sockets" (a "node" each) */
     uint64_t memory_bytes;    /* of the GPU, or of the machine on the host backend */
     uint64_t allocated_bytes; /* that this context holds, in buffers, windows and workspaces */
 } xrun_info;
 
-xrun_status xrun_context_info(xrun_context *context, xrun_info *info);
+xrun_status xrun_get_info(xrun_context *context, xrun_info *info);
 
 /* How the latest collective or GEMM ran: "nccl", "oneshot", "twoshot", "multicast", "host" and so on. */
 const char *xrun_last_path(xrun_context *context);

@@ -111,8 +111,8 @@ xrun_status xrun_net_deregister(xrun_net_region *region);
 /* A receive may be larger than its send, but not smaller. */
 xrun_status xrun_net_send(xrun_net_region *region, uint64_t offset, uint64_t bytes,
                           xrun_net_request **request);
-xrun_status xrun_net_receive(xrun_net_region *region, uint64_t offset, uint64_t bytes,
-                             xrun_net_request **request);
+xrun_status xrun_net_recv(xrun_net_region *region, uint64_t offset, uint64_t bytes,
+                          xrun_net_request **request);
 
 /* Once done, `bytes` (which may be NULL) is the size that moved and the request is freed. */
 xrun_status xrun_net_test(xrun_net_request *request, bool *done, uint64_t *bytes);
@@ -122,8 +122,8 @@ xrun_status xrun_net_wait(xrun_net_request *request, uint64_t *bytes);
 
 typedef struct xrun_net_speed {
     size_t struct_size;
-    double latency_us;     /* the median time to move 8 bytes one way */
-    double bandwidth_gbps; /* in GB/s, of 1 MiB messages */
+    double latency_us;         /* the median time to move 8 bytes one way */
+    double bandwidth_gb_per_s; /* of 1 MiB messages */
 } xrun_net_speed;
 
 /* Connects a device to itself, moves and verifies host memory, and times it with both ends on one thread. */

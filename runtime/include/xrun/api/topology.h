@@ -43,7 +43,7 @@ typedef struct xrun_topology_info {
     int nic_count;
 } xrun_topology_info;
 
-xrun_status xrun_topology_describe(const xrun_topology *topology, xrun_topology_info *info);
+xrun_status xrun_topology_get_info(const xrun_topology *topology, xrun_topology_info *info);
 
 typedef struct xrun_topology_numa_info {
     size_t struct_size;

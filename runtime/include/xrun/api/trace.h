@@ -76,7 +76,7 @@ xrun_status xrun_trace_recover(const char *path, int *ranks);
 typedef struct xrun_trace_summary xrun_trace_summary;
 
 xrun_status xrun_trace_summarize(const char *const *paths, size_t count, xrun_trace_summary **summary);
-void xrun_trace_summary_free(xrun_trace_summary *summary);
+void xrun_trace_summary_destroy(xrun_trace_summary *summary);
 
 typedef struct xrun_trace_rank {
     size_t struct_size;
