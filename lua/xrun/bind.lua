@@ -57,9 +57,9 @@ local function bind(options, topology)
   end
   return {
     bound = binding.bound,
-    why = handle.text(binding.why),
+    why = struct.text(binding.why),
     memory_bound = binding.memory_bound,
-    memory_why = handle.text(binding.memory_why),
+    memory_why = struct.text(binding.memory_why),
     numa = handle.known(binding.numa),
     cpus = ffi.string(binding.cpus),
     cpu_count = binding.cpu_count,

@@ -100,8 +100,7 @@ end
 
 ---@return string? path how the latest collective or GEMM ran: "nccl", "oneshot", "host" and so on
 function runtime.last_path()
-  local path = struct.string(native.xrun_last_path(context.get()))
-  return path ~= "" and path or nil
+  return struct.text(native.xrun_last_path(context.get()))
 end
 
 ---@param size xrun.Size

@@ -32,6 +32,13 @@ function struct.string(text)
   return text ~= nil and ffi.string(text) or nil
 end
 
+---@param text any a C string or character array
+---@return string? text nil for NULL, and for an empty one
+function struct.text(text)
+  local found = struct.string(text)
+  return found ~= "" and found or nil
+end
+
 ---@param pointer any
 ---@return ffi.cdata*? pointer nil for NULL, which would otherwise count as true
 function struct.pointer(pointer)

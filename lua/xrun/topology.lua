@@ -96,7 +96,7 @@ local function read_nic(pointer, index)
   return {
     bus_id = ffi.string(info.bus_id),
     name = ffi.string(info.name),
-    interface = handle.text(info.interface),
+    interface = struct.text(info.interface),
     rdma = info.rdma,
     numa = handle.known(info.numa),
   }
@@ -124,8 +124,8 @@ local function read_gpu(pointer, index, gpu_count)
     and read_link(native.xrun_topology_nic_link, pointer, index, info.nics[0])
   return {
     bus_id = ffi.string(info.bus_id),
-    name = handle.text(info.name),
-    uuid = handle.text(info.uuid),
+    name = struct.text(info.name),
+    uuid = struct.text(info.uuid),
     numa = handle.known(info.numa),
     memory_numa = handle.known(info.memory_numa),
     cpus = ffi.string(info.cpus),
@@ -147,7 +147,7 @@ local function read(pointer)
   errors.check(native.xrun_topology_get_info(pointer, info))
   return setmetatable({
     source = ffi.string(info.source),
-    architecture = handle.text(info.architecture),
+    architecture = struct.text(info.architecture),
     cpus = ffi.string(info.cpus),
     cpu_count = info.cpu_count,
     allowed_cpus = ffi.string(info.allowed_cpus),

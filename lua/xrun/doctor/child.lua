@@ -1,6 +1,7 @@
 -- Runs one of the doctor's modules in a job of its own. The module reports as it goes, so that what it found
 -- before a crash or a hang is kept, with the step that it had reached.
 local json = require "xrun.util.json"
+local quoted = require "xrun.util.shell_word"
 
 ---@class xrun.ChildOptions
 ---@field ranks integer
@@ -37,7 +38,7 @@ local function command_line(module, options)
   local words = { "timeout --foreground --verbose --signal=INT --kill-after=" .. SECONDS_BEFORE_KILL }
   local function add(...)
     for _, word in ipairs { ... } do
-      words[#words + 1] = "'" .. tostring(word):gsub("'", [['\'']]) .. "'"
+      words[#words + 1] = quoted(tostring(word))
     end
   end
   add(options.timeout * DEADLINE_IN_TIMEOUTS, host and host.executable or "xrun")

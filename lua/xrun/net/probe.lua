@@ -111,14 +111,14 @@ local function read_candidate(list, index, report)
   candidate.name = candidate.name or candidate.plugin or ""
   candidate.state = ffi.string(native.xrun_net_state_name(found.state))
   candidate.verdict = ffi.string(native.xrun_net_verdict_name(found.verdict))
-  candidate.why, candidate.log = records.text(found.why), records.text(found.log)
+  candidate.why, candidate.log = struct.text(found.why), struct.text(found.log)
   candidate.remedy = remedy_for(candidate.verdict, candidate.why)
   candidate.absent = NEVER_INSTALLED[candidate.why] == true
   candidate.nccl_abi = report.nccl.version and records.version(found.info.nccl_abi)
   candidate.nccl_rejects = report.nccl.version ~= nil and candidate.path ~= nil and not candidate.nccl_abi
   candidate.devices = read_devices(list, index, found.info.device_count)
   local rows = read_gdr_rows(list, index, found.gdr_count)
-  candidate.gdr = gdr.judge(rows, records.text(found.gdr_why), candidate, report.peer_memory)
+  candidate.gdr = gdr.judge(rows, struct.text(found.gdr_why), candidate, report.peer_memory)
   return candidate
 end
 
@@ -130,9 +130,9 @@ local function read_report(list, file)
   errors.check(native.xrun_net_list_get_info(list, info))
   local report = setmetatable({
     candidates = {},
-    wanted = records.text(info.wanted),
+    wanted = struct.text(info.wanted),
     nccl = { path = file.path, version = file.version, code = file.code, why = file.why },
-    peer_memory = records.text(info.peer_memory),
+    peer_memory = struct.text(info.peer_memory),
     notes = {},
   }, Report)
   for note in ffi.string(info.notes):gmatch "[^\n]+" do

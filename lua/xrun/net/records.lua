@@ -66,13 +66,6 @@ local DEVICE_NUMBERS = {
 }
 local TRIALS = { [native.XRUN_NET_PASSED] = true, [native.XRUN_NET_FAILED] = false }
 
----@param text any a C string or character array
----@return string? text nil if it is empty
-function records.text(text)
-  local found = struct.string(text)
-  return found ~= "" and found or nil
-end
-
 ---@param version integer
 ---@return integer? version nil for 0
 function records.version(version)
@@ -112,8 +105,8 @@ function records.device(found, index)
   local device = {
     index = index,
     name = ffi.string(found.name),
-    pci_path = records.text(found.pci_path),
-    address = records.text(found.address),
+    pci_path = struct.text(found.pci_path),
+    address = struct.text(found.address),
     guid = "0x" .. bit.tohex(found.guid),
     memory = memory(found.memory),
     global_registration = found.global_registration ~= 0,
@@ -145,12 +138,12 @@ function records.info(found)
     end
   end
   return {
-    name = records.text(found.name),
-    path = records.text(found.path),
+    name = struct.text(found.name),
+    path = struct.text(found.path),
     abi = records.version(found.abi),
     exported_abis = exported,
     collnet = found.collnet_abi ~= 0 and {
-      name = records.text(found.collnet_name),
+      name = struct.text(found.collnet_name),
       abi = found.collnet_abi,
       device_count = found.collnet_device_count,
     } or nil,
@@ -167,7 +160,7 @@ function records.gdr(found)
     advertised = memory(found.advertised),
     registers = TRIALS[found.registers],
     registers_dma_buf = TRIALS[found.registers_dma_buf],
-    why = records.text(found.why),
+    why = struct.text(found.why),
   }
 end
 

@@ -1,5 +1,4 @@
 -- The C side of xr.topology, xr.bind and xr.pinned.
-local ffi = require "ffi"
 local errors = require "xrun.errors"
 local native = require "xrun.native"
 local struct = require "xrun.struct"
@@ -33,12 +32,6 @@ end
 ---@return integer? numa nil if it is unknown
 function handle.known(numa)
   return numa ~= native.XRUN_NUMA_UNKNOWN and numa or nil
-end
-
----@param text any a C string
----@return string? text nil if it is empty
-function handle.text(text)
-  return text[0] ~= 0 and ffi.string(text) or nil
 end
 
 return handle

@@ -28,6 +28,17 @@ function json.or_null(value)
   return value
 end
 
+---Puts `json.null` under each of the keys that an object lacks.
+---@param objects table[]
+---@param keys string[]
+function json.fill_nulls(objects, keys)
+  for _, fields in ipairs(objects) do
+    for _, key in ipairs(keys) do
+      fields[key] = json.or_null(fields[key])
+    end
+  end
+end
+
 ---@param fields table
 ---@param first string[]
 ---@return string[]

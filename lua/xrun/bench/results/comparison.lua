@@ -4,6 +4,9 @@ local statistics = require "xrun.bench.statistics"
 
 local comparison = {}
 
+---What tells rows apart, beside their size.
+comparison.LABELS = { "type", "shape", "benchmark", "redop", "root", "variant", "ranks" }
+
 local PLACEMENTS = { "out_of_place", "in_place" }
 local STANDARD_ERRORS = 2
 local MIN_REPEATS_FOR_NOISE = 3
@@ -48,7 +51,7 @@ end
 ---@return string[]
 local function choose_keys(old, new)
   local keys = { "size" }
-  for _, key in ipairs { "type", "shape", "benchmark", "redop", "root", "variant", "ranks" } do
+  for _, key in ipairs(comparison.LABELS) do
     local old_has, old_varies = survey(old, key)
     local new_has, new_varies = survey(new, key)
     local must_agree = old_has and new_has and (key == "type" or key == "shape" or key == "benchmark")

@@ -124,8 +124,8 @@ end
 ---@param row xrun.bench.Row
 ---@return table
 local function identity_record(row)
-  local record = {}
-  for _, key in ipairs { "size", "type", "shape", "benchmark", "redop", "root", "variant", "ranks" } do
+  local record = { size = row.size }
+  for _, key in ipairs(comparison.LABELS) do
     record[key] = row[key]
   end
   return json.object(record, { "size", "type", "old_us", "new_us", "ratio" })

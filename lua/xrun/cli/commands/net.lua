@@ -34,24 +34,17 @@ end
 ---@return string
 local function to_json(report)
   local json = require "xrun.util.json"
-  local function fill(kind, ...)
-    for _, item in ipairs { ... } do
-      for _, key in ipairs(NULLABLE[kind]) do
-        item[key] = json.or_null(item[key])
-      end
-    end
-  end
   local copy = { version = JSON_VERSION }
   for key, value in pairs(report) do
     copy[key] = value
   end
-  fill("report", copy)
-  fill("nccl", report.nccl)
+  json.fill_nulls({ copy }, NULLABLE.report)
+  json.fill_nulls({ report.nccl }, NULLABLE.nccl)
+  json.fill_nulls(report.candidates, NULLABLE.candidate)
   for _, candidate in ipairs(report.candidates) do
-    fill("candidate", candidate)
-    fill("device", unpack(candidate.devices))
-    fill("gdr", candidate.gdr)
-    fill("row", unpack(candidate.gdr.rows))
+    json.fill_nulls(candidate.devices, NULLABLE.device)
+    json.fill_nulls({ candidate.gdr }, NULLABLE.gdr)
+    json.fill_nulls(candidate.gdr.rows, NULLABLE.row)
   end
   return json.encode(copy)
 end

@@ -1,5 +1,6 @@
 -- xrun topo: the node as a tree with the placement plan, or as JSON.
 local errors = require "xrun.errors"
+local quoted = require "xrun.util.shell_word"
 
 local JSON_VERSION = 1
 
@@ -22,12 +23,6 @@ local function make_parser()
   parser:option("--visible", "GPUs in rank order: indices, UUIDs or PCI addresses."):argname "LIST"
   parser:option("--cpuset", "The allowed CPUs, such as 0-23,48-71."):argname "LIST"
   return parser
-end
-
----@param word string
----@return string
-local function quoted(word)
-  return "'" .. word:gsub("'", [['\'']]) .. "'"
 end
 
 ---@param command string
@@ -73,11 +68,7 @@ local function to_json(topology)
     report[key] = value
   end
   for list, keys in pairs(NULLABLE) do
-    for _, item in ipairs(report[list]) do
-      for _, key in ipairs(keys) do
-        item[key] = json.or_null(item[key])
-      end
-    end
+    json.fill_nulls(report[list], keys)
   end
   return json.encode(report)
 end
