@@ -8,14 +8,14 @@ local plot = {}
 ---@field y number
 ---@field high number? the top of a shaded band above the line
 
----@class xrun.bench.Series
+---@class xrun.bench.Line
 ---@field name string
 ---@field points xrun.bench.Point[] in ascending x
 
 ---@class xrun.bench.Panel
 ---@field label string
 ---@field log boolean? otherwise the y axis is linear, from 0
----@field series xrun.bench.Series[] the same names in the same order in every panel
+---@field series xrun.bench.Line[] the same names in the same order in every panel
 
 ---@class xrun.bench.Chart
 ---@field title string
@@ -139,7 +139,7 @@ local function linear_axis(high)
 end
 
 ---@param parts string[]
----@param series xrun.bench.Series
+---@param series xrun.bench.Line
 ---@param index integer
 ---@param locate fun(x: number, y: number): number, number
 local function draw_series(parts, series, index, locate)
@@ -195,7 +195,7 @@ local function draw_panel(parts, chart, panel, left)
 end
 
 ---@param parts string[]
----@param all xrun.bench.Series[]
+---@param all xrun.bench.Line[]
 ---@param width number
 ---@return number height of the whole picture
 local function draw_legend(parts, all, width)
