@@ -51,8 +51,8 @@ end
 ---@param path string a file, or "-" for standard input
 ---@return function
 function script.load(path)
-  local folder = path:match("^([^;?]*)/[^/]*$")
-  if folder then
+  local folder = path:match("^(.*)/") or "."
+  if path ~= "-" and not folder:find("[;?]") then
     package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
   end
   return compile(read(path), path == "-" and "=stdin" or "@" .. path)
