@@ -92,6 +92,9 @@ function matrix.multiply(a, b, options)
   local queue, given = stream.handle(options.stream), options.out
   local out = given or tensor.new(options.output or a.dtype, matrix.product_shape(left, right))
   local described = matrix.check_out(out, left, right)
+  if given and options.output ~= nil and check.dtype(options.output, "output").name ~= out.dtype then
+    errors.raise("argument", "out is %s, not %s", out.dtype, options.output)
+  end
   return matrix.finish(native.xrun_matmul(context.get(), left, right, described, queue), out, given)
 end
 
