@@ -262,6 +262,20 @@ function Nvfp4:dequantize(dtype_name, options)
   return out
 end
 
+---@param source xrun.Nvfp4
+---@param first integer
+---@param width integer
+---@param layout xrun.ScaleLayout
+---@param queue integer
+---@return xrun.Nvfp4 copy new and local
+local function copy_columns(source, first, width, layout, queue)
+  local extents = with_last(source.shape, width)
+  local result = nvfp4.new(extents, { layout = layout, global_scale = source.global_scale })
+  result.input_global_scale = source.input_global_scale
+  local status = native.xrun_nvfp4_copy_columns(context.get(), result._matrix, source._matrix, first, queue)
+  return tensor.filled(result, status)
+end
+
 ---One of `size` equal parts of K. All shards share the global scale.
 ---@param rank integer
 ---@param size integer
@@ -277,18 +291,16 @@ function Nvfp4:shard(rank, size, options)
   if width % BLOCK ~= 0 then
     errors.raise("argument", "K = %d does not split into %d shards of a multiple of 16", columns, size)
   end
-  local extents, first = with_last(self.shape, width), rank * width
-  local result = nvfp4.new(extents, { layout = layout, global_scale = self.global_scale })
-  result.input_global_scale = self.input_global_scale
-  local status = native.xrun_nvfp4_copy_columns(context.get(), result._matrix, self._matrix, first, queue)
-  return tensor.filled(result, status)
+  return copy_columns(self, rank * width, width, layout, queue)
 end
 
 ---@param layout xrun.ScaleLayout
+---@param options xrun.StreamOptions?
 ---@return xrun.Nvfp4 copy new and local, with its scales in this layout
-function Nvfp4:to(layout)
+function Nvfp4:to(layout, options)
+  object.use_in_lua(self, Nvfp4)
   check.choice(layout, "the layout", LAYOUTS)
-  return Nvfp4.shard(self, 0, 1, { layout = layout })
+  return copy_columns(self, 0, depth(self), layout, stream.from_options(options, "to"))
 end
 
 ---Frees the codes and scales, unless they were wrapped.

@@ -274,19 +274,21 @@ function tensor.filled(result, status)
 end
 
 ---@param dtype_name string
+---@param options xrun.StreamOptions?
 ---@return xrun.Tensor copy new and local
-function Tensor:to(dtype_name)
-  local source = desc(self)
+function Tensor:to(dtype_name, options)
+  local source, queue = desc(self), stream.from_options(options, "to")
   local result = tensor.new(dtype_name, self.shape)
-  return tensor.filled(result, native.xrun_tensor_copy(context.get(), result._desc, source, 0))
+  return tensor.filled(result, native.xrun_tensor_copy(context.get(), result._desc, source, queue))
 end
 
 ---One of `size` equal parts of the last extent: a rank's share of K.
 ---@param rank integer
 ---@param size integer
+---@param options xrun.StreamOptions?
 ---@return xrun.Tensor shard new and local
-function Tensor:shard(rank, size)
-  local source = desc(self)
+function Tensor:shard(rank, size, options)
+  local source, queue = desc(self), stream.from_options(options, "shard")
   check.integer(rank, "the rank", 0, check.integer(size, "the number of shards", 1) - 1)
   local rows, columns = shape.as_matrix(self.shape)
   if columns % size ~= 0 then
@@ -294,20 +296,21 @@ function Tensor:shard(rank, size)
   end
   local extents, width = { unpack(self.shape) }, columns / size
   extents[#extents] = width
-  local result = tensor.new(self.dtype, extents)
-  local status = native.xrun_tensor_copy_columns(context.get(), result._desc, source, rows, rank * width, 0)
+  local result, first = tensor.new(self.dtype, extents), rank * width
+  local status = native.xrun_tensor_copy_columns(context.get(), result._desc, source, rows, first, queue)
   return tensor.filled(result, status)
 end
 
+---@param options xrun.StreamOptions?
 ---@return xrun.Tensor transposed new and local
-function Tensor:transpose()
-  local source = desc(self)
+function Tensor:transpose(options)
+  local source, queue = desc(self), stream.from_options(options, "transpose")
   if #self.shape ~= 2 then
     errors.raise("argument", "only a matrix can be transposed, not the shape %s", shape.format(self.shape))
   end
   local rows, columns = shape.as_matrix(self.shape)
   local result = tensor.new(self.dtype, { columns, rows })
-  return tensor.filled(result, native.xrun_tensor_transpose(context.get(), result._desc, source, rows, 0))
+  return tensor.filled(result, native.xrun_tensor_transpose(context.get(), result._desc, source, rows, queue))
 end
 
 ---@class xrun.Difference
