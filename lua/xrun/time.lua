@@ -60,13 +60,10 @@ local function check_options(options)
   local checked = {
     eager = given.eager,
     budget = check.number(given.budget or 0.1, "budget", 0),
-    comm = given.comm == nil and xr.world() or given.comm,
+    comm = sampler.check_comm(given.comm) or false,
   }
   for name, least in pairs { iterations = 1, repeats = 1, rotate = 1, warmup = 0 } do
     checked[name] = given[name] ~= nil and check.integer(given[name], name, least, check.MAX_INT32) or nil
-  end
-  if checked.comm and not (type(checked.comm) == "table" and checked.comm.share) then
-    check.refuse(checked.comm, "comm", "a communicator, or false")
   end
   return checked
 end

@@ -1,4 +1,5 @@
 -- Takes one variant's samples for xr.time: it warms up, sizes a sample, and then loops or replays a graph.
+local check = require "xrun.check"
 local errors = require "xrun.errors"
 local xr = require "xrun"
 
@@ -16,6 +17,15 @@ local HOST_WORK_RATIO = 100
 ---@field share fun(value: any): any[]
 ---@field barrier fun()
 ---@field align fun() queues a point that the ranks' default streams pass together
+
+---@param option any the value of a `comm` option
+---@return xrun.Communicator? comm the world by default; nil for this rank alone
+function sampler.check_comm(option)
+  if option and not (type(option) == "table" and option.share) then
+    check.refuse(option, "comm", "a communicator, or false")
+  end
+  return option == nil and xr.world() or option or nil
+end
 
 ---@param comm xrun.Communicator? nil for this rank alone
 ---@return xrun.bench.Team

@@ -5,6 +5,7 @@ local json = require "xrun.util.json"
 local machine = require "xrun.bench.machine"
 local new_console = require "xrun.bench.console"
 local output = require "xrun.bench.output"
+local sampler = require "xrun.bench.sampler"
 local sweep_report = require "xrun.bench.sweep_report"
 local units = require "xrun.bench.units"
 local xr = require "xrun"
@@ -97,7 +98,7 @@ return function(setup, options)
   options = check.options(options, OPTIONS, "xr.bench.sweep")
   local sizes, name = list_sizes(options), check.string(options.name or "sweep", "name")
   local result = sweep_report.new(name, check.number(options.bus_factor or 1, "bus_factor", 0))
-  local comm = options.comm == nil and xr.world() or options.comm or nil
+  local comm = sampler.check_comm(options.comm)
   output.reserve(comm, options.json and check.string(options.json, "json"))
   output.reserve(comm, options.plot and check.string(options.plot, "plot"))
 
