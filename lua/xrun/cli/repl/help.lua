@@ -136,7 +136,7 @@ local function find_topic(passages, name)
 end
 
 --- Tries ever looser matches: the call as it was asked for, the calls of a module of that name, any call of
---- that name, a section, a mention.
+--- that name, the prose on `xr.NAME`, a section, a mention.
 ---@param passages xrun.cli.Passage[]
 ---@param name string
 ---@param owner string? "nvfp4." in "xr.nvfp4.wrap"
@@ -169,6 +169,7 @@ local function find_call(passages, name, owner)
   return prefix and (signature(prefix) or introduction(prefix))
     or members()
     or signature("[.:]")
+    or introduction("xr%.")
     or mention(false)
     or find_topic(passages, name)
     or mention(true)
