@@ -16,6 +16,29 @@ local function reject(parser, message)
   os.exit(2)
 end
 
+---argparse would give each spelling of an option a line, which makes a long list hard to scan.
+---@param option table
+---@return string[]
+local function label_lines(option)
+  local spellings = table.concat(option._public_aliases or option._aliases, ", ") -- argparse 0.7, or older
+  return { table.concat({ spellings, unpack(option:_get_argument_list()) }, " ") }
+end
+
+---@param parser table
+---@return table parser whose options, and those of its commands, have such labels
+local function with_short_labels(parser)
+  local add_option, add_command = parser.option, parser.command
+  function parser:option(...)
+    local option = add_option(self, ...)
+    option._get_label_lines = label_lines
+    return option
+  end
+  function parser:command(...)
+    return with_short_labels(add_command(self, ...))
+  end
+  return parser
+end
+
 ---@param name string as the user types it, such as "xrun topo"
 ---@param description? string
 ---@param epilog? string
@@ -26,5 +49,5 @@ return function(name, description, epilog)
   function parser:parse(args)
     return self:_parse(args, reject)
   end
-  return parser
+  return with_short_labels(parser)
 end

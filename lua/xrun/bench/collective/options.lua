@@ -166,10 +166,6 @@ local function build_parser(collective)
     local declared = {}
     for i, flag in ipairs(flags) do
       declared[i] = parser:option(flag[1], flag[5]):argname(flag[2])
-      -- argparse would give each spelling a line, which makes forty flags hard to scan.
-      declared[i]._get_label_lines = function()
-        return { flag[1]:gsub(" ", ", ") .. " " .. flag[2] }
-      end
       if flag[3] then
         declared[i]:convert(flag[3]((flag[1]:gsub(" (.*)", " (%1)"))))
       end
