@@ -71,6 +71,11 @@ function Listener:close()
   close(self, Listener)
 end
 
+---@return string
+function Listener:__tostring()
+  return object.is_closed(self) and "listener (closed)" or "listener"
+end
+
 ---Waits until the connection stands.
 ---@param memory xrun.NetBuffer
 ---@return xrun.NetRegion
@@ -98,6 +103,11 @@ end
 ---Closes its regions and drops its requests too.
 function Connection:close()
   close(self, Connection)
+end
+
+---@return string
+function Connection:__tostring()
+  return object.is_closed(self) and "connection (closed)" or "connection"
 end
 
 return endpoint

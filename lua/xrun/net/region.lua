@@ -164,6 +164,11 @@ function Region:close()
   end
 end
 
+---@return string
+function Region:__tostring()
+  return ("region of %d bytes%s"):format(self.bytes, object.is_closed(self) and " (closed)" or "")
+end
+
 ---@return integer? bytes the size that moved, or nil if it is not done yet
 function Request:test()
   object.check_class(self, Request)
@@ -182,6 +187,11 @@ function Request:wait()
     self._bytes = struct.integer(bytes_out[0])
   end
   return self._bytes --[[@as integer]]
+end
+
+---@return string
+function Request:__tostring()
+  return self._bytes and "request (done)" or object.is_closed(self) and "request (closed)" or "request"
 end
 
 return region
