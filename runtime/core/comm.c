@@ -74,6 +74,31 @@ xrun_status xr_comm_outcome(xr_comm *comm, xrun_status status)
     return xr_verdict_from_error(&comm->channel, XRUN_ERROR_BACKEND);
 }
 
+static xr_channel *channel_of_current_error(const xrun_context *context)
+{
+    XR_LIST_FOR_EACH (xr_comm, comm, &context->comms) {
+        if (xr_verdict_is_current_error(&comm->channel))
+            return &comm->channel;
+    }
+    return NULL;
+}
+
+void xr_comm_fail_alongside(xr_comm *comm)
+{
+    xr_channel *channel = &comm->channel;
+    xr_channel *cause = channel->failure == XRUN_OK ? channel_of_current_error(comm->context) : NULL;
+    if (cause == NULL)
+        return;
+    if (xr_channel_is_doomed(channel)) {
+        (void)xr_verdict_raise(channel);
+    } else {
+        xr_error_record(XRUN_ERROR_PEER, "it gave up a group or graph, because %s failed in it: %s",
+                        cause->name, xr_error_message());
+        (void)xr_verdict_from_error(channel, XRUN_ERROR_PEER);
+    }
+    (void)xr_verdict_raise(cause);
+}
+
 xrun_status xr_comm_await_idle(xr_comm *comm)
 {
     xrun_status status = xr_await_all(comm->context);

@@ -73,6 +73,12 @@ xrun_status xr_comm_post_work(xr_comm *comm, xr_signature *signature);
 /* For a step after a post: the peers count on it, so its failure fails the communicator. */
 xrun_status xr_comm_outcome(xr_comm *comm, xrun_status status);
 
+/*
+ * For each communicator of a group or replay that has just raised another's verdict. Its peers may be
+ * part-way through work that this rank has dropped, so it fails too. The current error stays.
+ */
+void xr_comm_fail_alongside(xr_comm *comm);
+
 /* Waits for this rank's queued work in a collective call. The peers would go on, so an error is fatal. */
 xrun_status xr_comm_await_idle(xr_comm *comm);
 

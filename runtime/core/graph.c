@@ -99,11 +99,19 @@ static xrun_status announce(const xrun_context *context, const xr_graph *graph)
     return XRUN_OK;
 }
 
-static xrun_status replay(xrun_context *context, const xr_graph *graph, void *stream)
+static xrun_status announce_and_launch(xrun_context *context, const xr_graph *graph, void *stream)
 {
     XR_TRY(announce(context, graph));
     xrun_status status = context->backend->streams.graph_launch(context->backend, graph->native, stream);
     return graph->comms.count == 0 ? status : xr_comm_outcome(graph->comms.items[0].comm, status);
+}
+
+static xrun_status replay(xrun_context *context, const xr_graph *graph, void *stream)
+{
+    xrun_status status = announce_and_launch(context, graph, stream);
+    for (size_t i = 0; status != XRUN_OK && i < graph->comms.count; i++)
+        xr_comm_fail_alongside(graph->comms.items[i].comm);
+    return status;
 }
 
 xrun_status xrun_graph_launch(xrun_context *context, xrun_graph graph_handle, xrun_stream stream_handle)

@@ -108,6 +108,15 @@ static xrun_status post_and_start(xrun_context *context, xr_transfer *transfers,
     return has_pairs ? hand_over(context, context->backend->work.transfer_pairs, transfers, count) : XRUN_OK;
 }
 
+static xrun_status start_or_fail_all(xrun_context *context, xr_transfer *transfers, xr_pending *pending,
+                                     size_t count)
+{
+    xrun_status status = post_and_start(context, transfers, pending, count);
+    for (size_t i = 0; status != XRUN_OK && i < count; i++)
+        xr_comm_fail_alongside(transfers[i].comm);
+    return status;
+}
+
 static xrun_status start(xrun_context *context, xr_transfer *transfers, xr_pending *pending, size_t count)
 {
     XR_TRY(check_self_transfers(transfers, count));
@@ -115,10 +124,10 @@ static xrun_status start(xrun_context *context, xr_transfer *transfers, xr_pendi
     for (size_t i = 0; i < count; i++)
         XR_TRY(take_stream(context, &transfers[i], &pending[i]));
     if (context->tracer == NULL && context->capture == NULL)
-        return post_and_start(context, transfers, pending, count);
+        return start_or_fail_all(context, transfers, pending, count);
     xr_traced_work work = {.transfers = transfers, .transfer_count = (int)count};
     xr_tracing_begin(context, &work);
-    xrun_status status = post_and_start(context, transfers, pending, count);
+    xrun_status status = start_or_fail_all(context, transfers, pending, count);
     xr_tracing_end(context, &work, status);
     return status;
 }

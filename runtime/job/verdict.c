@@ -170,8 +170,7 @@ static bool places_are_in(const xr_channel *channel)
 
 void xr_verdict_locate(xr_channel *channel, const char *site)
 {
-    if (channel->failure == XRUN_OK || channel->raised_serial != xr_error_serial() ||
-        channel->place == XR_PLACE_UNKNOWN)
+    if (!xr_verdict_is_current_error(channel) || channel->place == XR_PLACE_UNKNOWN)
         return;
     publish_place(channel, site);
     channel->place = XR_PLACE_UNKNOWN; /* later calls raise at once */

@@ -36,6 +36,11 @@ void xr_verdict_settle(xr_channel_memory *memory, const xr_verdict *verdict);
 /* Proposes this thread's current error, with this status. It blames this rank, unless it is a timeout. */
 xrun_status xr_verdict_from_error(xr_channel *channel, xrun_status status);
 
+static inline bool xr_verdict_is_current_error(const xr_channel *channel)
+{
+    return channel->failure != XRUN_OK && channel->raised_serial == xr_error_serial();
+}
+
 /* See xrun_locate_error. Does nothing unless the current error is this channel's verdict. */
 void xr_verdict_locate(xr_channel *channel, const char *site);
 
