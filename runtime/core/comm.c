@@ -198,6 +198,9 @@ xrun_status xrun_reset(xrun_context *context, xrun_comm *world)
     XR_REQUIRE(world);
     xr_cleanups_run(context, 0);
     XR_ENTER(context);
+    /* The lock was free for a moment, in which another thread may have opened either. */
+    xr_group_discard(context);
+    xrun_graph_cancel(context);
     xr_comms_close_all(context);
     context->unreported.status = XRUN_OK;
     context->self.interrupts_seen = context->self.job->state->interrupts;
@@ -367,8 +370,9 @@ xrun_status xrun_comm_close(xrun_context *context, xrun_comm comm_handle)
         return XRUN_OK;
     xr_cleanups_run(context, comm_handle);
     XR_ENTER(context);
-    xr_comm *comm = xr_handle_find(&context->handles, comm_handle, XR_KIND_COMM);
-    if (comm != NULL) /* a clean-up may have closed it */
-        xr_comm_destroy(comm);
+    /* A clean-up, or another thread, may have closed it by now, or opened a group or capture that uses it. */
+    XR_TRY(check_closable(context, comm_handle, &open));
+    if (open)
+        xr_comm_destroy(xr_handle_find(&context->handles, comm_handle, XR_KIND_COMM));
     return XRUN_OK;
 }

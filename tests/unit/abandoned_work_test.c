@@ -78,12 +78,35 @@ static void a_split_outlives_the_abort_of_its_parent(void **state)
     run_ranks(2, NULL, parent_aborts);
 }
 
+static const char *leave_a_group_open(void *user)
+{
+    test_rank *self = user;
+    xrun_tensor x = test_tensor(self, XRUN_F32, 4, 1);
+    assert_ok(xrun_group_begin(self->context));
+    assert_ok(xrun_all_reduce(self->context, self->world, &x, NULL, NULL));
+    return "it returned early";
+}
+
+static void close_under_a_group(test_rank *self)
+{
+    assert_ok(xrun_comm_on_close(self->context, self->world, "careless", leave_a_group_open, self));
+    assert_fails(xrun_comm_close(self->context, self->world), XRUN_ERROR_ARGUMENT, "inside a group");
+    assert_ok(xrun_group_end(self->context));
+    assert_ok(xrun_comm_close(self->context, self->world));
+}
+
+static void a_communicator_outlasts_a_group_that_its_cleanup_left_open(void **state)
+{
+    run_ranks(1, NULL, close_under_a_group);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_failing_group_fails_all_its_communicators),
         cmocka_unit_test(a_failing_replay_fails_all_its_communicators),
         cmocka_unit_test(a_split_outlives_the_abort_of_its_parent),
+        cmocka_unit_test(a_communicator_outlasts_a_group_that_its_cleanup_left_open),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
