@@ -74,17 +74,15 @@ static xrun_status open_backend(xrun_context *context, const xrun_config *config
     return xr_host_backend_open(&context->self, &context->backend);
 }
 
-static xrun_status set_timeout(xrun_context *context, double seconds)
+static xrun_status check_timeout(double seconds)
 {
-    if (isnan(seconds))
-        return xr_fail(XRUN_ERROR_ARGUMENT, "the timeout is not a number");
-    xr_rank_set_timeout(&context->self, xr_timeout_ns(seconds));
-    return XRUN_OK;
+    return isnan(seconds) ? xr_fail(XRUN_ERROR_ARGUMENT, "the timeout is not a number") : XRUN_OK;
 }
 
 static xrun_status start(xrun_context *context, const xrun_config *config)
 {
-    XR_TRY(set_timeout(context, config->timeout == 0 ? XR_DEFAULT_TIMEOUT : config->timeout));
+    XR_TRY(check_timeout(config->timeout));
+    xr_rank_set_timeout(&context->self, xr_configured_timeout_ns(config->timeout));
     if (config->inject != NULL && config->inject[0] != '\0')
         XR_TRY(xr_faults_add(&context->faults, config->inject, context->self.size));
     xr_rank_set_starting(&context->self, true);
@@ -110,7 +108,7 @@ xrun_status xrun_init(const xrun_config *given_config, xrun_context **context_ou
         .log = config.log,
         .log_user = config.log_user,
     };
-    xrun_status status = xr_rank_join(&context->self, config.rank, config.job, config.rendezvous);
+    xrun_status status = xr_rank_join(&context->self, &config);
     if (status != XRUN_OK) {
         free(context);
         return status;
@@ -209,7 +207,9 @@ xrun_status xrun_sleep(xrun_context *context, double seconds)
 xrun_status xrun_set_timeout(xrun_context *context, double seconds)
 {
     XR_ENTER(context);
-    return set_timeout(context, seconds);
+    XR_TRY(check_timeout(seconds));
+    xr_rank_set_timeout(&context->self, xr_timeout_ns(seconds));
+    return XRUN_OK;
 }
 
 xrun_status xrun_inject(xrun_context *context, const char *faults)

@@ -15,7 +15,8 @@
 #include <unistd.h>
 
 #define STATE_BYTES XR_MIB
-#define LONGEST_WAIT 1e9 /* seconds */
+#define DEFAULT_TIMEOUT 60.0 /* seconds */
+#define LONGEST_WAIT 1e9
 #define ARENA_BYTES (UINT64_C(1) << 56)
 
 _Static_assert(sizeof(xr_job_state) + XR_JOB_SIZE_MAX * sizeof(xr_job_member) <= STATE_BYTES,
@@ -24,6 +25,11 @@ _Static_assert(sizeof(xr_job_state) + XR_JOB_SIZE_MAX * sizeof(xr_job_member) <=
 int64_t xr_timeout_ns(double seconds)
 {
     return seconds > 0 ? (int64_t)ceil(fmin(seconds, LONGEST_WAIT) * 1e9) : 0;
+}
+
+int64_t xr_configured_timeout_ns(double seconds)
+{
+    return xr_timeout_ns(seconds == 0 || isnan(seconds) ? DEFAULT_TIMEOUT : seconds);
 }
 
 uint64_t xr_page_bytes(void)

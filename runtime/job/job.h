@@ -13,8 +13,6 @@
 
 enum { XR_JOB_SIZE_MAX = 4096, XR_CACHE_LINE = 64, XR_CPU_WORDS = 16 };
 
-#define XR_DEFAULT_TIMEOUT 60.0
-
 /* How long the ranks of a failed job wait for each other to clean up. */
 #define XR_JOB_GRACE (3 * XR_SECOND)
 
@@ -115,6 +113,9 @@ void xr_arena_discard(const xrun_job *job, uint64_t offset, uint64_t bytes);
 
 /* Rounds up, and keeps sums of a few within 64 bits. 0 for what is not positive. */
 int64_t xr_timeout_ns(double seconds);
+
+/* The same for xrun_config.timeout, where 0 stands for the default. So does a NaN, until it is refused. */
+int64_t xr_configured_timeout_ns(double seconds);
 
 /* Offsets and sizes in the arena are multiples of this. */
 uint64_t xr_page_bytes(void);

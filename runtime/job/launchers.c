@@ -191,7 +191,7 @@ xrun_status xrun_job_join(double timeout, xrun_job **job)
     if (found == NULL)
         return xr_fail(XRUN_ERROR_ARGUMENT,
                        "XRUN_LAUNCHER must be pmix, srun, torchrun or none, not \"%.32s\"", name);
-    XR_TRY(found->join(xr_timeout_ns(timeout == 0 ? XR_DEFAULT_TIMEOUT : timeout), job));
+    XR_TRY(found->join(xr_configured_timeout_ns(timeout), job));
     (*job)->has_outer_launcher = true;
     return XRUN_OK;
 }

@@ -5,14 +5,17 @@
 #include <string.h>
 #include <unistd.h>
 
-static xrun_status find_job(xr_rank *self, xrun_job *job, const xrun_rendezvous *rendezvous)
+static xrun_status find_job(xr_rank *self, const xrun_config *config)
 {
+    xrun_job *job = config->job;
+    const xrun_rendezvous *rendezvous = config->rendezvous;
     if (job != NULL && rendezvous != NULL)
         return xr_fail(XRUN_ERROR_ARGUMENT, "give a job or a rendezvous, not both");
     self->job = job;
     self->owns_job = job == NULL;
     if (rendezvous != NULL)
-        return xr_rendezvous_meet_theirs(rendezvous, self->rank, &self->job);
+        return xr_rendezvous_meet_theirs(rendezvous, self->rank, xr_configured_timeout_ns(config->timeout),
+                                         &self->job);
     if (job != NULL && xr_job_is_joined(job))
         self->rank = job->rank;
     return job != NULL ? XRUN_OK : xrun_job_create(1, &self->job);
@@ -33,12 +36,12 @@ static xrun_status take_place(xr_rank *self, const xr_socket_address *address)
     return XRUN_OK;
 }
 
-xrun_status xr_rank_join(xr_rank *self, int rank, xrun_job *job, const xrun_rendezvous *rendezvous)
+xrun_status xr_rank_join(xr_rank *self, const xrun_config *config)
 {
-    *self = (xr_rank){.rank = rank, .socket_fd = -1};
+    *self = (xr_rank){.rank = config->rank, .socket_fd = -1};
     xr_socket_address address;
     XR_TRY(xr_descriptor_socket(&self->socket_fd, &address));
-    xrun_status status = find_job(self, job, rendezvous);
+    xrun_status status = find_job(self, config);
     if (status == XRUN_OK)
         status = take_place(self, &address);
     if (status != XRUN_OK)

@@ -21,7 +21,7 @@ typedef struct xr_rank {
 } xr_rank;
 
 /* With neither a job nor a rendezvous, the rank is alone. */
-xrun_status xr_rank_join(xr_rank *self, int rank, xrun_job *job, const xrun_rendezvous *rendezvous);
+xrun_status xr_rank_join(xr_rank *self, const xrun_config *config);
 
 /* Tells the others that this rank makes no more calls. */
 void xr_rank_leave(xr_rank *self);

@@ -20,7 +20,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define EMBEDDED_TIMEOUT (60 * XR_SECOND)
 /* Launchers start their ranks some time apart, which must not count against a short timeout. */
 #define PATIENCE_MIN (5 * XR_SECOND)
 
@@ -290,11 +289,12 @@ static xrun_status gather_theirs(void *user, const void *mine, void *all, size_t
     return XRUN_OK;
 }
 
-xrun_status xr_rendezvous_meet_theirs(const xrun_rendezvous *theirs, int rank, xrun_job **job)
+xrun_status xr_rendezvous_meet_theirs(const xrun_rendezvous *theirs, int rank, int64_t timeout_ns,
+                                      xrun_job **job)
 {
     xrun_rendezvous rendezvous;
     XR_TRY(XR_STRUCT_READ(xrun_rendezvous, &rendezvous, theirs));
     XR_REQUIRE(rendezvous.all_gather);
-    return xr_rendezvous_meet(
-        &(xr_meeting){rank, rendezvous.size, EMBEDDED_TIMEOUT, gather_theirs, &rendezvous}, job);
+    return xr_rendezvous_meet(&(xr_meeting){rank, rendezvous.size, timeout_ns, gather_theirs, &rendezvous},
+                              job);
 }

@@ -14,7 +14,8 @@ typedef struct {
 
 /* Both are collective. */
 xrun_status xr_rendezvous_meet(const xr_meeting *meeting, xrun_job **job);
-xrun_status xr_rendezvous_meet_theirs(const xrun_rendezvous *theirs, int rank, xrun_job **job);
+xrun_status xr_rendezvous_meet_theirs(const xrun_rendezvous *theirs, int rank, int64_t timeout_ns,
+                                      xrun_job **job);
 
 /* The deadline for a step of the meeting that starts now, and may take that many timeouts. */
 int64_t xr_meeting_deadline(const xr_meeting *meeting, int timeouts);
