@@ -34,7 +34,7 @@ xrun_status xr_comm_begin_waiting(xrun_context *context, xrun_comm handle, const
 
 xrun_status xr_comm_require_data_path(const xr_comm *comm)
 {
-    if (!comm->spans_nodes || comm->context->backend->crosses_nodes)
+    if (!comm->channel.spans_nodes || comm->context->backend->crosses_nodes)
         return XRUN_OK;
     return xr_fail(XRUN_ERROR_UNSUPPORTED,
                    "the host backend moves data within a node only, and %s spans several: split it by node",
@@ -134,7 +134,6 @@ static xrun_status add_comm(xrun_context *context, xr_comm *parent, xr_channel_p
     comm->context = context;
     comm->parent = parent;
     comm->handle = xr_handle_add(&context->handles, XR_KIND_COMM, comm);
-    comm->spans_nodes = comm->channel.spans_nodes;
     xr_list_push(&context->comms, &comm->link);
     *result = comm;
     return XRUN_OK;

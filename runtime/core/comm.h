@@ -24,7 +24,6 @@ typedef struct xr_comm {
     xrun_comm handle;
     struct xr_comm *parent;
     xr_channel channel;
-    bool spans_nodes;
     void *native; /* the backend's state */
     xr_memory_layout layout;
     void *trace;

@@ -56,7 +56,7 @@ static const char *let_nccl_share_gpus(const xr_comm *comm, bool hosts_differ)
     snprintf(text, sizeof(text), "%d",
              (int)xr_min(SHARED_GPU_CTAS, (uint64_t)cuda->device.multiprocessor_share));
     setenv("NCCL_MAX_CTAS", text, 0);
-    if (!comm->spans_nodes)
+    if (!comm->channel.spans_nodes)
         setenv("NCCL_SOCKET_IFNAME", "lo", 0);
     if (cuda->nccl.version >= XR_NCCL_MULTI_RANK_GPU && !is_turned_off("NCCL_MULTI_RANK_GPU_ENABLE")) {
         setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
@@ -89,7 +89,7 @@ static bool reaches_peers(const xr_comm *comm)
 {
     const xr_cuda *cuda = xr_cuda_of(comm);
     const xr_driver *driver = &cuda->device.driver;
-    if (!cuda->has_virtual_memory || comm->spans_nodes || is_turned_off("XRUN_PEER_ACCESS"))
+    if (!cuda->has_virtual_memory || comm->channel.spans_nodes || is_turned_off("XRUN_PEER_ACCESS"))
         return false;
     for (int rank = 0; rank < comm->channel.size; rank++) {
         const char *bus_id = identity_of(comm, rank)->bus_id;
@@ -180,7 +180,8 @@ static void conclude(xr_comm *comm, const abilities *all)
         .has_private_workspace = has_team,
         .private_bytes = has_team ? xr_all_reduce_workspace_bytes(size) : 0,
     };
-    if (!has_team && size > 1 && !comm->spans_nodes && comm->parent == NULL && comm->channel.rank == 0)
+    if (!has_team && size > 1 && !comm->channel.spans_nodes && comm->parent == NULL &&
+        comm->channel.rank == 0)
         xr_log(comm->context, "%s, so the fused GEMM runs as a GEMM and then NCCL",
                native->maps_peers ? "our kernels span at most 8 ranks" : "the GPUs have no peer access");
 }

@@ -16,7 +16,7 @@ static xrun_status open_comm(xr_comm *comm, void *borrowed)
         comm->context->backend->info.memory_bytes / (uint64_t)comm->channel.self->local_size;
     comm->layout = (xr_memory_layout){xr_page_bytes(), xr_page_bytes(), "the host backend has no multicast",
                                       .memory_bytes = memory_bytes};
-    if (comm->spans_nodes)
+    if (comm->channel.spans_nodes)
         return XRUN_OK;
     xr_host_comm *host = calloc(1, sizeof(*host));
     comm->native = host;
