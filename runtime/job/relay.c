@@ -1,6 +1,7 @@
 #include "job/relay.h"
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "job/events.h"
 #include "job/link.h"
 #include "job/mail.h"
@@ -8,7 +9,6 @@
 
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -234,17 +234,6 @@ static void *run(void *argument)
     return NULL;
 }
 
-static int start_thread(xr_relay *relay)
-{
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = pthread_create(&relay->thread, NULL, run, relay);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    return error;
-}
-
 xrun_status xr_relay_start(xrun_job *job, const xr_relay_sockets *sockets)
 {
     xr_relay *relay = calloc(1, sizeof(*relay));
@@ -260,7 +249,7 @@ xrun_status xr_relay_start(xrun_job *job, const xr_relay_sockets *sockets)
         relay->links[i].node = i == PARENT ? xr_node_parent(here) : xr_node_first_child(here) + i - 1;
         relay->links[i].last_heard = xr_clock_ns();
     }
-    if (relay->stop_fd < 0 || start_thread(relay) != 0) {
+    if (relay->stop_fd < 0 || xr_thread_start(&relay->thread, run, relay) != 0) {
         close(relay->stop_fd);
         free(relay);
         return xr_fail(XRUN_ERROR_MEMORY, "cannot start the thread that talks to the other nodes");

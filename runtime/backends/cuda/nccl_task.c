@@ -1,9 +1,9 @@
 #include "backends/cuda/nccl_task.h"
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "base/vector.h"
 
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <time.h>
@@ -72,13 +72,7 @@ xrun_status xr_nccl_task_start(const xr_nccl_api *api, const xr_device *device,
     task->api = *api;
     task->set_context = device->driver.cuCtxSetCurrent;
     task->context = device->context;
-    /* Signals are the program's, so neither this thread nor those that NCCL starts from it take any. */
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(&task->thread, NULL, run, task);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int failure = xr_thread_start(&task->thread, run, task);
     if (failure != 0) {
         free(task);
         return xr_fail(XRUN_ERROR_MEMORY, "cannot start a thread: %s", strerror(failure));
