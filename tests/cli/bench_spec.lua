@@ -27,15 +27,7 @@ local function column(result, index)
 end
 
 describe("xrun bench", function()
-  local folder
-
-  setup(function()
-    folder = shell.tempdir()
-  end)
-
-  teardown(function()
-    shell.remove(folder)
-  end)
+  local folder = shell.scratch_folder()
 
   local function run(command, env)
     return shell.xrun(words(command), { cwd = folder, env = env })

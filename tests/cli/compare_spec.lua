@@ -2,15 +2,7 @@ local json = require "xrun.util.json"
 local shell = require "tests.cli.support.shell"
 
 describe("xrun compare", function()
-  local folder
-
-  setup(function()
-    folder = shell.tempdir()
-  end)
-
-  teardown(function()
-    shell.remove(folder)
-  end)
+  local folder = shell.scratch_folder()
 
   local function row(size, us, options)
     options = options or {}

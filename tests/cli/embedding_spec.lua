@@ -12,8 +12,9 @@ describe("examples/embed_c", function()
 end)
 
 describe("examples/embed_lua", function()
+  local folder = shell.scratch_folder()
+
   local function run(script)
-    local folder = shell.tempdir()
     local path = ("%s/lua/?.lua;%s/lua/?/init.lua;%s/lua/?.lua;;"):format(
       shell.source_dir,
       shell.source_dir,
@@ -21,9 +22,7 @@ describe("examples/embed_lua", function()
     )
     local program = shell.build_dir .. "/examples/embed_lua/embed_lua"
     local file = shell.write(folder .. "/script.lua", script)
-    local result = shell.run({ program, file }, { env = { LUA_PATH = path } })
-    shell.remove(folder)
-    return result
+    return shell.run({ program, file }, { env = { LUA_PATH = path } })
   end
 
   it("runs a script on the program's context", function()

@@ -151,6 +151,7 @@ describe("a rank's own ending", function()
 end)
 
 describe("a signal", function()
+  local folder = shell.scratch_folder()
   local STUCK = "print 'in' if rank == 0 then xr.sleep(1000) end world:barrier()"
 
   for name, sign in pairs { launcher = 1, ["process group"] = -1 } do
@@ -227,10 +228,6 @@ describe("a signal", function()
   end)
 
   it("still leaves a valid trace", function()
-    local folder = shell.tempdir()
-    finally(function()
-      shell.remove(folder)
-    end)
     local job = start("world:all_reduce(xr.tensor('f32', 4)) " .. STUCK, "--trace", folder .. "/t.json")
     shell.kill("KILL", job.ranks[1])
     assert.equal(1, job:wait().status)

@@ -33,7 +33,8 @@ end)
 
 describe("examples/fused_gemm.lua", function()
   local EXAMPLE = "examples/fused_gemm.lua"
-  local folder, checkpoint
+  local folder = shell.scratch_folder()
+  local checkpoint
 
   -- Each entry is a name, a dtype, a shape and its bytes.
   local function write_checkpoint(path, entries)
@@ -47,8 +48,7 @@ describe("examples/fused_gemm.lua", function()
     return shell.write(path, length .. text .. data)
   end
 
-  setup(function()
-    folder = shell.tempdir()
+  before_each(function()
     local one, minus_half = "\0\0\128\63", "\0\0\0\191"
     checkpoint = write_checkpoint(folder .. "/model.safetensors", {
       { "dense.weight", "F32", { 12, 100 }, (one .. minus_half .. one):rep(400) },
@@ -57,10 +57,6 @@ describe("examples/fused_gemm.lua", function()
       { "packed.weight_scale", "F8_E4M3", { 8, 4 }, ("\56\64"):rep(16) },
       { "packed.weight_scale_2", "F32", { 1 }, one },
     })
-  end)
-
-  teardown(function()
-    shell.remove(folder)
   end)
 
   it("checks and times a random layer, and says what ran", function()

@@ -9,7 +9,7 @@ describe("the launcher with GPUs", function()
     return
   end
 
-  local folder
+  local folder = shell.scratch_folder()
 
   local function with(changes)
     local env = {
@@ -49,12 +49,7 @@ describe("the launcher with GPUs", function()
   end
 
   before_each(function()
-    folder = shell.tempdir()
     shell.write(folder .. "/log", "")
-  end)
-
-  after_each(function()
-    shell.remove(folder)
   end)
 
   it("starts one rank per GPU, without MPS", function()

@@ -89,6 +89,7 @@ describe("a launcher's variables", function()
 end)
 
 describe("two hosts", function()
+  local folder = shell.scratch_folder()
   local hosts
 
   local function it_on_hosts(condition, name, body)
@@ -133,14 +134,12 @@ describe("two hosts", function()
   end)
 
   it_on_hosts(has_mpirun, "meet through mpirun's daemons", function()
-    local folder = shell.tempdir()
     local agent = ('#!/bin/sh\nshift\nexec %s sh -c "$*"\n'):format(table.concat(hosts:enter(1), " "))
     os.execute("chmod +x " .. shell.write(folder .. "/agent", agent))
     local places = ("%s:2,%s:2"):format(hosts.addresses[0], hosts.addresses[1])
     local argv = { "mpirun", "--mca", "plm_rsh_agent", folder .. "/agent", "--bind-to", "none", "-H", places }
     argv = cluster.concat(hosts:enter(0), argv, { shell.executable, "-e", WHERE })
     local result = shell.run(argv, { env = ENV })
-    shell.remove(folder)
     assert.same({ 0, "0011\n" }, { result.status, result.stdout }, result.stderr)
   end)
 

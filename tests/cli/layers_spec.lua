@@ -1,18 +1,13 @@
 local shell = require "tests.cli.support.shell"
 
 describe("scripts/check-layers", function()
+  local folder = shell.scratch_folder()
+
   -- Checks a small runtime folder in which `file` holds `line`.
   local function check(file, line)
-    local folder = shell.tempdir()
     local files = { ["base/status.h"] = "", ["core/op.h"] = "", ["net/nccl_net.h"] = "" }
     files[file] = "\n" .. line
-    for name, text in pairs(files) do
-      require("pl.dir").makepath(folder .. "/" .. name:match "^(.*)/")
-      shell.write(folder .. "/" .. name, text .. "\n")
-    end
-    local result = shell.run { shell.source_dir .. "/scripts/check-layers", folder }
-    shell.remove(folder)
-    return result
+    return shell.run { shell.source_dir .. "/scripts/check-layers", shell.write_tree(folder, files) }
   end
 
   for _, case in ipairs {

@@ -141,13 +141,7 @@ describe("xrun net", function()
 end)
 
 describe("xrun net, on NCCL's own networks and settings,", function()
-  local root
-  before_each(function()
-    root = shell.tempdir()
-  end)
-  after_each(function()
-    shell.remove(root)
-  end)
+  local root = shell.scratch_folder()
 
   local function ib(env)
     local report = probe({ "--plugin", "none", "--sysroot", root }, network.merge(network.with_ib, env or {}))
@@ -159,7 +153,7 @@ describe("xrun net, on NCCL's own networks and settings,", function()
     network.add_ib_port(root, "mlx5_1", 1, "Ethernet")
     network.add_ib_port(root, "mlx5_2", 1, "InfiniBand", "1: DOWN")
     for card, address in pairs { mlx5_0 = "0000:9a:00.0", mlx5_1 = "0000:18:00.0" } do
-      network.tree(root, { ["sys/devices/" .. address .. "/class"] = "0x020700" })
+      shell.write_tree(root, { ["sys/devices/" .. address .. "/class"] = "0x020700" })
       local link = ("%s/sys/class/infiniband/%s/device"):format(root, card)
       shell.run { "ln", "-s", "../../../devices/" .. address, link }
     end
@@ -190,7 +184,7 @@ describe("xrun net, on NCCL's own networks and settings,", function()
     local found, report = ib()
     assert.same({ false }, { found.devices[1].memory.gpu, report.peer_memory })
 
-    network.tree(root, { ["sys/module/nvidia_peermem/version"] = "580.65" })
+    shell.write_tree(root, { ["sys/module/nvidia_peermem/version"] = "580.65" })
     found, report = ib()
     assert.same({ true, "nvidia_peermem" }, { found.devices[1].memory.gpu, report.peer_memory })
     found, report = ib(old_nccl)
@@ -198,7 +192,7 @@ describe("xrun net, on NCCL's own networks and settings,", function()
     assert.matches("nvidia_peermem is loaded, but", report.notes[1])
 
     shell.remove(root .. "/sys/module")
-    network.tree(root, { ["sys/kernel/mm/memory_peers/nv_mem/version"] = "1.2" })
+    shell.write_tree(root, { ["sys/kernel/mm/memory_peers/nv_mem/version"] = "1.2" })
     found, report = ib(old_nccl)
     assert.same({ true, "nv_peer_mem" }, { found.devices[1].memory.gpu, report.peer_memory })
   end)

@@ -33,6 +33,8 @@ local function fails(nodes, args, statuses, pattern)
 end
 
 describe("a job on several nodes", function()
+  local folder = shell.scratch_folder()
+
   it("numbers nodes by their first ranks, and gives each its own group", function()
     local out = passes(
       { 1, 0, 1, 0, 1 },
@@ -168,10 +170,6 @@ describe("a job on several nodes", function()
   end)
 
   it("runs specs, with one report", function()
-    local folder = shell.tempdir()
-    finally(function()
-      shell.remove(folder)
-    end)
     local spec = [[local world = require("xrun").world()
       it("fails far away", function() assert(world.rank ~= 3, ("long"):rep(50000)) world:barrier() end)
       it("passes afterwards", function() assert.equal(4, #world:share(1)) end)]]
@@ -183,11 +181,8 @@ describe("a job on several nodes", function()
   end)
 
   it("writes one trace in a shared folder, and says so where each node writes its own", function()
-    local folders = { [0] = shell.tempdir(), shell.tempdir() }
-    finally(function()
-      shell.remove(folders[0])
-      shell.remove(folders[1])
-    end)
+    local folders = { [0] = folder .. "/node0", folder .. "/node1" }
+    shell.run { "mkdir", folders[0], folders[1] }
     local args = chunk("world:split(world.node):all_reduce(xr.tensor('f32', 1))", "--trace", "t.json")
     assert.equal("", cluster.srun(TWO_BY_TWO, args, { cwd = folders[0] }).stderr)
     assert.equal(4, #traces.summary(folders[0] .. "/t.json").ranks)

@@ -131,6 +131,7 @@ describe("a terminal", function()
     return
   end
 
+  local folder = shell.scratch_folder()
   local terminal
 
   after_each(function()
@@ -138,10 +139,6 @@ describe("a terminal", function()
   end)
 
   it("edits, completes and recalls lines, across sessions", function()
-    local folder = shell.tempdir()
-    finally(function()
-      shell.remove(folder)
-    end)
     terminal = Terminal.open({ "-n", 4 }, folder .. "/history")
     terminal:await("4 ranks on the host backend.*xrun>$")
     terminal:type("wor\t:all_\t")

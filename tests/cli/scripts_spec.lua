@@ -3,21 +3,11 @@ local shell = require "tests.cli.support.shell"
 local SCRIPTS = shell.source_dir .. "/scripts/"
 
 describe("the scripts", function()
-  local folder
-
-  before_each(function()
-    folder = shell.tempdir()
-  end)
-
-  after_each(function()
-    shell.remove(folder)
-  end)
+  local folder = shell.scratch_folder()
 
   local function program(name, body)
-    local path = folder .. "/" .. name
-    require("pl.dir").makepath(path:match "^(.*)/")
-    shell.write(path, "#!/bin/sh\n" .. body .. "\n")
-    shell.run { "chmod", "+x", path }
+    shell.write_tree(folder, { [name] = "#!/bin/sh\n" .. body })
+    shell.run { "chmod", "+x", folder .. "/" .. name }
   end
 
   -- `folder` is the build folder, and its programs come ahead of the real ones.

@@ -2,16 +2,11 @@
 local shell = require "tests.cli.support.shell"
 
 describe("in a stock luajit, xrun", function()
-  local folder
+  local folder = shell.scratch_folder()
 
-  setup(function()
-    folder = shell.tempdir()
-    require("lfs").mkdir(folder .. "/xrun")
-    shell.write(folder .. "/xrun/declarations.lua", ("return %q"):format(require "xrun.declarations"))
-  end)
-
-  teardown(function()
-    shell.remove(folder)
+  before_each(function()
+    local declarations = ("return %q"):format(require "xrun.declarations")
+    shell.write_tree(folder, { ["xrun/declarations.lua"] = declarations })
   end)
 
   local function luajit(chunk, env)

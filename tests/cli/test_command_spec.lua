@@ -1,7 +1,7 @@
 local shell = require "tests.cli.support.shell"
 
 describe("xrun test", function()
-  local folder
+  local folder = shell.scratch_folder()
 
   local function test(specs, ...)
     shell.write(folder .. "/spec/a_spec.lua", 'local xr = require "xrun" local world = xr.world()\n' .. specs)
@@ -23,12 +23,7 @@ describe("xrun test", function()
     end)]]
 
   before_each(function()
-    folder = shell.tempdir()
     shell.run { "mkdir", folder .. "/spec" }
-  end)
-
-  after_each(function()
-    shell.remove(folder)
   end)
 
   it("counts each spec once", function()

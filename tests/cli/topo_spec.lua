@@ -29,22 +29,12 @@ local function assert_refused(args, words)
 end
 
 describe("xrun topo", function()
-  local folder
-
-  before_each(function()
-    folder = shell.tempdir()
-  end)
-
-  after_each(function()
-    shell.remove(folder)
-  end)
+  local folder = shell.scratch_folder()
 
   -- Writes files under `folder`; a name may start with a key of PLACES.
   local function tree(files)
     for name, text in pairs(files) do
-      local path = folder .. "/" .. name:gsub("^(%u)/", PLACES)
-      require("pl.dir").makepath(path:match "^(.*)/")
-      shell.write(path, text .. "\n")
+      shell.write_tree(folder, { [name:gsub("^(%u)/", PLACES)] = text })
     end
     return folder
   end

@@ -22,14 +22,8 @@ local ENDINGS = {
 }
 
 describe("a traced job", function()
-  local folder, path
-  before_each(function()
-    folder = shell.tempdir()
-    path = folder .. "/trace.json"
-  end)
-  after_each(function()
-    shell.remove(folder)
-  end)
+  local folder = shell.scratch_folder()
+  local path = folder .. "/trace.json"
 
   local starters = {
     ["--trace"] = function(script)

@@ -4,14 +4,8 @@ local traces = require "tests.cli.support.traces"
 local job = shell.build_dir .. "/tests/profiled_job"
 
 describe("xrun trace record", function()
-  local folder, path
-  before_each(function()
-    folder = shell.tempdir()
-    path = folder .. "/trace.json"
-  end)
-  after_each(function()
-    shell.remove(folder)
-  end)
+  local folder = shell.scratch_folder()
+  local path = folder .. "/trace.json"
 
   -- In `script`, $0 is a program that drives the plugin as NCCL does.
   local function record(script, env)
@@ -144,12 +138,10 @@ describe("xrun trace record", function()
   end)
 
   it("keeps an earlier trace if the program cannot be run", function()
-    local file = assert(io.open(path, "w"))
-    file:write "earlier"
-    file:close()
+    shell.write(path, "earlier")
     for program, cause in pairs { no_such_program = "No such file", [path] = "Permission denied" } do
       assert.matches(cause, shell.xrun({ "trace", "record", "-o", path, "--", program }).stderr)
-      assert.equal("earlier", io.lines(path)())
+      assert.equal("earlier", shell.read(path))
     end
   end)
 

@@ -32,13 +32,7 @@ local function rounds(count, delay)
 end
 
 describe("xrun trace summary", function()
-  local folder
-  before_each(function()
-    folder = shell.tempdir()
-  end)
-  after_each(function()
-    shell.remove(folder)
-  end)
+  local folder = shell.scratch_folder()
 
   local function save(text, name)
     return shell.write(folder .. "/" .. (name or "trace.json"), text)

@@ -19,16 +19,8 @@ local TUNE = "report(gemm:configs()[gemm:tune(a, b)])"
 local CHOOSE = "report(gemm:configs()[gemm:choose(a, b)])"
 
 describe("gemm:tune", function()
-  local folder, path
-
-  before_each(function()
-    folder = shell.tempdir()
-    path = folder .. "/xrun/gemm-tuning.json"
-  end)
-
-  after_each(function()
-    shell.remove(folder)
-  end)
+  local folder = shell.scratch_folder()
+  local path = folder .. "/xrun/gemm-tuning.json"
 
   local function run(script, ranks)
     local env = { XDG_CACHE_HOME = folder, XRUN_CACHE_DIR = false }

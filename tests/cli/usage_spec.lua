@@ -83,15 +83,7 @@ describe("the command line", function()
 end)
 
 describe("a script", function()
-  local folder
-
-  before_each(function()
-    folder = shell.tempdir()
-  end)
-
-  after_each(function()
-    shell.remove(folder)
-  end)
+  local folder = shell.scratch_folder()
 
   it("gets its arguments untouched, in `arg` and `...`", function()
     local path = shell.write(folder .. "/a b.lua", "print(arg[0], #arg, arg[-1], ...)")

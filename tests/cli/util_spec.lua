@@ -53,15 +53,7 @@ describe("util.utf8", function()
 end)
 
 describe("util.files", function()
-  local folder
-
-  before_each(function()
-    folder = shell.tempdir()
-  end)
-
-  after_each(function()
-    shell.remove(folder)
-  end)
+  local folder = shell.scratch_folder()
 
   it("stops reading at the limit", function()
     local path = shell.write(folder .. "/five", "12345")

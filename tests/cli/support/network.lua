@@ -53,18 +53,10 @@ function network.column(list, key)
   return values
 end
 
--- Writes a tree of one-line files, given by their paths.
-function network.tree(root, files)
-  for path, text in pairs(files) do
-    os.execute("mkdir -p " .. shell.quote((root .. "/" .. path):match "^(.*)/"))
-    shell.write(root .. "/" .. path, text .. "\n")
-  end
-end
-
 function network.add_ib_port(root, name, port, link_layer, state)
   local card = "sys/class/infiniband/" .. name
   local folder = ("%s/ports/%d/"):format(card, port)
-  network.tree(root, {
+  shell.write_tree(root, {
     [card .. "/sys_image_guid"] = "b859:9f03:00d4:fe6e",
     [folder .. "link_layer"] = link_layer or "InfiniBand",
     [folder .. "state"] = state or "4: ACTIVE",

@@ -4,6 +4,7 @@
 --   result.status, result.stdout, result.stderr
 -- Options: stdin (text), env (false unsets), cwd, timeout (seconds, 60 by default; then the status is 124).
 local host = require "xrun.host"
+local lfs = require "lfs"
 
 local shell = {
   executable = host.executable,
@@ -28,8 +29,18 @@ function shell.write(path, text)
   return path
 end
 
+-- Writes files of one line under `root`, given by their paths, and makes the folders that they need.
+function shell.write_tree(root, files)
+  for name, line in pairs(files) do
+    local path = root .. "/" .. name
+    assert(require("pl.dir").makepath(path:match "^(.*)/"))
+    shell.write(path, line .. "\n")
+  end
+  return root
+end
+
 function shell.exists(path)
-  return require("lfs").attributes(path, "mode") ~= nil
+  return lfs.attributes(path, "mode") ~= nil
 end
 
 function shell.lines(text)
@@ -50,13 +61,25 @@ end
 shell.source_dir =
   first_line_of("cd " .. shell.quote(debug.getinfo(1, "S").source:match("^@(.*)/")) .. "/../../.. && pwd")
 
--- A fresh folder, which the caller gives to shell.remove.
+-- A fresh folder, which the caller gives to shell.remove. A spec uses shell.scratch_folder.
 function shell.tempdir()
   return first_line_of("mktemp -d")
 end
 
 function shell.remove(path)
   os.execute("rm -rf -- " .. shell.quote(path))
+end
+
+-- For a `describe` block: a folder that is empty when each of its specs starts, and is gone afterwards.
+function shell.scratch_folder()
+  local busted, path = require "busted", first_line_of("mktemp -u")
+  busted.before_each(function()
+    assert(lfs.mkdir(path))
+  end)
+  busted.after_each(function()
+    shell.remove(path)
+  end)
+  return path
 end
 
 local function command_line(argv, options, folder)
