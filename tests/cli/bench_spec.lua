@@ -230,7 +230,7 @@ describe("xrun bench", function()
       assert.equal(4, #row.out_of_place_per_iter.times_us)
       assert.near(row.out_of_place_per_iter.p50_us, row.out_of_place.time, 1e-3)
       assert.matches("plain +window\n.*p50 +p99.*ratio.*# Fastest: ", result.stdout)
-      assert.equal(4, select(2, shell.read(folder .. "/out.svg"):gsub("<polyline", "")))
+      assert.equal(4, shell.count(shell.read(folder .. "/out.svg"), "<polyline"))
       assert.equal(4, #json.decode(succeed("compare --json out.json out.json").stdout).rows)
     end)
 

@@ -1,17 +1,18 @@
 -- `xrun net` and `xrun doctor` on the fake driver, which only a CUDA build has.
 local network = require "tests.cli.support.network"
 local shell = require "tests.cli.support.shell"
+local tables = require "tests.cli.support.tables"
 
 local FAKES = shell.build_dir .. "/tests/fake_cuda"
 local with_fakes = shell.exists(FAKES .. "/libcuda.so.1") and it or pending
 
 local function on_fakes(env)
-  return network.merge({
+  return tables.merge({
     LD_LIBRARY_PATH = ("%s:%s:%s/lib"):format(FAKES, network.fixtures, shell.build_dir),
     CUDA_VISIBLE_DEVICES = false,
     XRUN_NCCL = FAKES .. "/libnccl.so.2",
     XRUN_MPS = 0,
-  }, env or {})
+  }, env)
 end
 
 local function examine(args, env)

@@ -1,4 +1,4 @@
-local json = require "dkjson"
+local serialize = require("tests.spec.support.checkpoints").serialize
 local shell = require "tests.cli.support.shell"
 
 local function run(ranks, ...)
@@ -34,29 +34,18 @@ end)
 describe("examples/fused_gemm.lua", function()
   local EXAMPLE = "examples/fused_gemm.lua"
   local folder = shell.scratch_folder()
-  local checkpoint
-
-  -- Each entry is a name, a dtype, a shape and its bytes.
-  local function write_checkpoint(path, entries)
-    local header, data = {}, ""
-    for _, entry in ipairs(entries) do
-      header[entry[1]] = { dtype = entry[2], shape = entry[3], data_offsets = { #data, #data + #entry[4] } }
-      data = data .. entry[4]
-    end
-    local text = json.encode(header)
-    local length = string.char(#text % 256, math.floor(#text / 256), 0, 0, 0, 0, 0, 0)
-    return shell.write(path, length .. text .. data)
-  end
+  local checkpoint = folder .. "/model.safetensors"
 
   before_each(function()
     local one, minus_half = "\0\0\128\63", "\0\0\0\191"
-    checkpoint = write_checkpoint(folder .. "/model.safetensors", {
+    local contents = serialize {
       { "dense.weight", "F32", { 12, 100 }, (one .. minus_half .. one):rep(400) },
       { "dense.bias", "F32", { 12 }, one:rep(12) },
       { "packed.weight", "U8", { 8, 32 }, ("\33\167\92\3"):rep(64) },
       { "packed.weight_scale", "F8_E4M3", { 8, 4 }, ("\56\64"):rep(16) },
       { "packed.weight_scale_2", "F32", { 1 }, one },
-    })
+    }
+    shell.write(checkpoint, contents)
   end)
 
   it("checks and times a random layer, and says what ran", function()
@@ -87,7 +76,7 @@ describe("examples/fused_gemm.lua", function()
       local result = run(3, EXAMPLE, unpack(args))
       assert.equal(2, result.status, result.stderr)
       shows(result.stderr, expected)
-      assert.equal(1, select(2, result.stderr:gsub("fused_gemm: ", "")))
+      assert.equal(1, shell.count(result.stderr, "fused_gemm: "))
     end
   end)
 

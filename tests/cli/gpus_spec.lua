@@ -1,5 +1,6 @@
 local cluster = require "tests.cli.support.cluster"
 local shell = require "tests.cli.support.shell"
+local tables = require "tests.cli.support.tables"
 
 local FAKE = shell.build_dir .. "/tests/fake_gpus/libfake_gpus.so"
 
@@ -25,10 +26,7 @@ describe("the launcher with GPUs", function()
       FAKE_GPUS = "1",
       FAKE_MPS_LOG = folder .. "/log",
     }
-    for name, value in pairs(changes or {}) do
-      env[name] = value
-    end
-    return { env = env }
+    return { env = tables.merge(env, changes) }
   end
 
   local function run(ranks, chunk, changes)
@@ -61,8 +59,7 @@ describe("the launcher with GPUs", function()
 
   it("binds each rank to its GPU, unless told not to", function()
     local chunk = "print(require('xrun.host').rank, os.getenv 'FAKE_BOUND_TO')"
-    local lines = shell.lines(run(3, chunk, { FAKE_GPUS = "2" }).stdout)
-    table.sort(lines)
+    local lines = shell.sorted_lines(run(3, chunk, { FAKE_GPUS = "2" }).stdout)
     assert.same({ "0\tffff:00:00.0", "1\tffff:01:00.0", "2\tffff:00:00.0" }, lines)
     assert.equal("0\tnil\n", shell.xrun({ "--bind", "none", "-e", chunk }, with()).stdout)
   end)

@@ -1,6 +1,7 @@
 -- Real launchers, their variables, and two hosts in network namespaces.
 local cluster = require "tests.cli.support.cluster"
 local shell = require "tests.cli.support.shell"
+local tables = require "tests.cli.support.tables"
 
 local WHERE = "local all = world:share(world.node) if world.rank == 0 then print(table.concat(all)) end"
 local KNOWN_LEAKS = shell.source_dir .. "/tests/cli/support/pmix_leaks.txt"
@@ -17,7 +18,7 @@ local function it_if(condition, name, body)
 end
 
 local has_mpirun = shell.run({ "mpirun", "--version" }).stdout:find "Open MPI"
-local has_torchrun = cluster.has "torchrun"
+local has_torchrun = shell.has "torchrun"
 
 local function mpirun(...)
   return shell.run({ "mpirun", "--oversubscribe", ... }, { env = ENV })
@@ -46,7 +47,7 @@ end)
 describe("torchrun", function()
   it_if(has_torchrun, "starts one job on one node", function()
     local argv = { "torchrun", "--master-addr=127.0.0.1", "--master-port=" .. cluster.free_port() }
-    argv = cluster.concat(argv, { "--nproc-per-node=2", "--no-python", shell.executable, "-e", WHERE })
+    argv = tables.concat(argv, { "--nproc-per-node=2", "--no-python", shell.executable, "-e", WHERE })
     local result = shell.run(argv, { env = ENV, timeout = 180 })
     assert.same({ 0, "00\n" }, { result.status, result.stdout }, result.stderr)
   end)
@@ -55,7 +56,7 @@ end)
 describe("a launcher's variables", function()
   local function size_with(env, ...)
     env.XRUN_LAUNCHER = env.XRUN_LAUNCHER or false
-    return shell.xrun(cluster.concat({ ... }, { "-e", WHERE }), { env = env })
+    return shell.xrun(tables.concat({ ... }, { "-e", WHERE }), { env = env })
   end
 
   it("do not count when they describe a shell or a whole node", function()
@@ -138,7 +139,7 @@ describe("two hosts", function()
     os.execute("chmod +x " .. shell.write(folder .. "/agent", agent))
     local places = ("%s:2,%s:2"):format(hosts.addresses[0], hosts.addresses[1])
     local argv = { "mpirun", "--mca", "plm_rsh_agent", folder .. "/agent", "--bind-to", "none", "-H", places }
-    argv = cluster.concat(hosts:enter(0), argv, { shell.executable, "-e", WHERE })
+    argv = tables.concat(hosts:enter(0), argv, { shell.executable, "-e", WHERE })
     local result = shell.run(argv, { env = ENV })
     assert.same({ 0, "0011\n" }, { result.status, result.stdout }, result.stderr)
   end)
@@ -147,8 +148,8 @@ describe("two hosts", function()
     local agents = {}
     for node = 0, 1 do
       local argv = { "torchrun", "--nnodes=2", "--node-rank", node, "--master-addr", hosts.addresses[0] }
-      argv = cluster.concat(argv, { "--nproc-per-node=2", "--no-python", shell.executable, "-e", WHERE })
-      agents[node] = shell.spawn(cluster.concat(hosts:enter(node), argv), { env = ENV })
+      argv = tables.concat(argv, { "--nproc-per-node=2", "--no-python", shell.executable, "-e", WHERE })
+      agents[node] = shell.spawn(tables.concat(hosts:enter(node), argv), { env = ENV })
     end
     local first, second = agents[0]:wait(180), agents[1]:wait()
     assert.same({ 0, 0, "0011\n" }, { first.status, second.status, first.stdout }, first.stderr)

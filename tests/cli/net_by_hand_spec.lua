@@ -1,16 +1,10 @@
 local ffi = require "ffi"
 local network = require "tests.cli.support.network"
 local shell = require "tests.cli.support.shell"
+local t = require "tests.spec.support.helpers"
 local xr = require "xrun"
 
 local TCP = shell.build_dir .. "/lib/libnccl-net-tcp.so"
-
-local function assert_raises(kind, words, fn, ...)
-  local ok, failure = pcall(fn, ...)
-  assert.is_false(ok)
-  assert.matches(words, failure.message, 1, true)
-  assert.equal(kind, failure.kind)
-end
 
 local function is_mapped(path)
   return shell.read("/proc/self/maps"):find(path:match "[^/]*$", 1, true) ~= nil
@@ -54,32 +48,32 @@ describe("xr.net.open", function()
 
   it("refuses misuse and stays usable", function()
     local source, target = sender:register(8), receiver:register(8)
-    assert_raises("argument", "one-way", sender.recv, sender, source)
-    assert_raises("argument", "another connection", sender.send, sender, target)
-    assert_raises("argument", "from 0 to 4", sender.send, sender, source, { offset = 4, bytes = 5 })
-    assert_raises("argument", "from 0 to 8", source.write, source, "nine bytes")
-    assert_raises("argument", "128 bytes", net.connect, net, "short")
-    assert_raises("argument", "no device 1", net.listen, net, 1)
-    assert_raises("argument", "no option", xr.net.open, TCP, { timout = 1 })
+    t.raises("argument", "one-way", sender.recv, sender, source)
+    t.raises("argument", "another connection", sender.send, sender, target)
+    t.raises("argument", "from 0 to 4", sender.send, sender, source, { offset = 4, bytes = 5 })
+    t.raises("argument", "from 0 to 8", source.write, source, "nine bytes")
+    t.raises("argument", "128 bytes", net.connect, net, "short")
+    t.raises("argument", "no device 1", net.listen, net, 1)
+    t.raises("argument", "no option", xr.net.open, TCP, { timout = 1 })
     local on_gpu = { pointer = 4096, bytes = 8, gpu = true }
-    assert_raises("unsupported", "GPU memory", sender.register, sender, on_gpu)
+    t.raises("unsupported", "GPU memory", sender.register, sender, on_gpu)
     local receive = receiver:recv(target)
-    assert_raises("argument", "in use", target.close, target)
+    t.raises("argument", "in use", target.close, target)
     sender:send(source)
     assert.equal(8, receive:wait())
     target:close()
-    assert_raises("closed", "region", target.read, target)
+    t.raises("closed", "region", target.read, target)
   end)
 
   it("reports a receive that is too small, and a peer that has gone", function()
     sender:send(sender:register(9))
     local receive = receiver:recv(receiver:register(8))
-    assert_raises("backend", "Message too long", receive.wait, receive)
+    t.raises("backend", "Message too long", receive.wait, receive)
 
     local leaver, stayer = net:connect(listener.handle), listener:accept()
     local target = stayer:register(8)
     leaver:close()
-    assert_raises("backend", "reset by peer", function()
+    t.raises("backend", "reset by peer", function()
       stayer:recv(target):wait()
     end)
   end)
@@ -87,7 +81,7 @@ describe("xr.net.open", function()
   it("times out when nobody connects", function()
     local impatient = xr.net.open(TCP, { timeout = 0.05 })
     local waiting = impatient:listen():accept()
-    assert_raises("timeout", "accept did not complete", waiting.register, waiting, 8)
+    t.raises("timeout", "accept did not complete", waiting.register, waiting, 8)
     impatient:close()
   end)
 
@@ -97,16 +91,16 @@ describe("xr.net.open", function()
     assert.is_true(is_mapped(TCP))
     net:close()
     assert.is_false(is_mapped(TCP))
-    assert_raises("closed", "network", net.listen, net)
-    assert_raises("closed", "listener", listener.accept, listener)
-    assert_raises("closed", "connection", sender.register, sender, 8)
-    assert_raises("closed", "request", receive.wait, receive)
+    t.raises("closed", "network", net.listen, net)
+    t.raises("closed", "listener", listener.accept, listener)
+    t.raises("closed", "connection", sender.register, sender, 8)
+    t.raises("closed", "request", receive.wait, receive)
     receiver:close()
   end)
 
   it("closes with a scope", function()
     local inner = xr.scope(xr.net.open, TCP)
-    assert_raises("closed", "network", inner.listen, inner)
+    t.raises("closed", "network", inner.listen, inner)
   end)
 end)
 

@@ -1,6 +1,7 @@
 local json = require "dkjson"
 local network = require "tests.cli.support.network"
 local shell = require "tests.cli.support.shell"
+local tables = require "tests.cli.support.tables"
 
 local FIRST_GPU = (os.getenv "CUDA_VISIBLE_DEVICES" or "0"):match "[^,]*"
 
@@ -19,12 +20,12 @@ local ALL_REDUCE = [[
 -- The machine's own driver and NCCL.
 local function on_gpu(env)
   local libraries = { network.fixtures, shell.build_dir .. "/lib", os.getenv "LD_LIBRARY_PATH" }
-  return network.merge({
+  return tables.merge({
     LD_LIBRARY_PATH = table.concat(libraries, ":"),
     CUDA_VISIBLE_DEVICES = FIRST_GPU,
     XRUN_BACKEND = "cuda",
     XRUN_NCCL = os.getenv "XRUN_NCCL" or false,
-  }, env or {})
+  }, env)
 end
 
 local has_gpu = json.decode(network.xrun({ "net", "--json" }, on_gpu()).stdout).candidates[3].gdr.rows[1]

@@ -1,5 +1,6 @@
 local network = require "tests.cli.support.network"
 local shell = require "tests.cli.support.shell"
+local tables = require "tests.cli.support.tables"
 
 local column = network.column
 
@@ -144,7 +145,7 @@ describe("xrun net, on NCCL's own networks and settings,", function()
   local root = shell.scratch_folder()
 
   local function ib(env)
-    local report = probe({ "--plugin", "none", "--sysroot", root }, network.merge(network.with_ib, env or {}))
+    local report = probe({ "--plugin", "none", "--sysroot", root }, tables.merge(network.with_ib, env))
     return report.candidates[1], report
   end
 

@@ -1,6 +1,7 @@
 -- The control plane across nodes, with srun's variables and nodes that are only names.
 local cluster = require "tests.cli.support.cluster"
 local shell = require "tests.cli.support.shell"
+local tables = require "tests.cli.support.tables"
 local traces = require "tests.cli.support.traces"
 
 local TWO_BY_TWO = { 0, 0, 1, 1 }
@@ -15,7 +16,7 @@ local PRELUDE = [[
 ]]
 
 local function chunk(code, ...)
-  return cluster.concat({ ... }, { "-e", PRELUDE, "-e", code })
+  return tables.concat({ ... }, { "-e", PRELUDE, "-e", code })
 end
 
 local function passes(nodes, code, ...)
@@ -225,7 +226,7 @@ describe("the listener of a job on several nodes", function()
 
   it("names the ranks that never come", function()
     local step = cluster.step { 0, 0, 1, 1 }
-    step:start_rank(0, cluster.concat({ "--timeout", 0.1 }, SIZE))
+    step:start_rank(0, tables.concat({ "--timeout", 0.1 }, SIZE))
     step:start_rank(1, SIZE)
     local result = step:wait()
     assert.same({ 1, 1 }, result.statuses)

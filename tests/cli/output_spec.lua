@@ -1,11 +1,5 @@
 local shell = require "tests.cli.support.shell"
 
-local function sorted_lines(text)
-  local lines = shell.lines(text)
-  table.sort(lines)
-  return lines
-end
-
 local function in_shell(command, chunk)
   return shell.run { "sh", "-c", command, shell.executable, chunk }
 end
@@ -49,12 +43,13 @@ describe("the ranks' output", function()
   it("tags every line of both streams", function()
     local result =
       shell.xrun { "--tag", "-e", [[io.write("a\nb") io.write("c\n") io.stderr:write("d", "\n")]] }
-    assert.same({ "[0] a", "[0] bc", "[1] a", "[1] bc" }, sorted_lines(result.stdout))
-    assert.same({ "[0] d", "[1] d" }, sorted_lines(result.stderr))
+    assert.same({ "[0] a", "[0] bc", "[1] a", "[1] bc" }, shell.sorted_lines(result.stdout))
+    assert.same({ "[0] d", "[1] d" }, shell.sorted_lines(result.stderr))
   end)
 
   it("keeps unfinished last lines, and keeps them apart", function()
-    assert.same({ "0", "1", "2" }, sorted_lines(shell.xrun({ "-n", 3, "-e", "io.write(world.rank)" }).stdout))
+    local result = shell.xrun { "-n", 3, "-e", "io.write(world.rank)" }
+    assert.same({ "0", "1", "2" }, shell.sorted_lines(result.stdout))
   end)
 
   it("passes one writer's bytes on unchanged", function()

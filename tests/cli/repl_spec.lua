@@ -126,7 +126,7 @@ describe("the prompt, with piped input,", function()
 end)
 
 describe("a terminal", function()
-  if not Terminal.is_available() then
+  if not shell.has "tmux" then
     pending("needs tmux")
     return
   end

@@ -174,8 +174,7 @@ describe("xrun topo", function()
       local report = topo { "--from", tree(NO_LOCALITY) }
       assert.same({ "null", "null" }, column(report.gpus, "numa"))
       assert.same({ 0, 0 }, column(report.nodes, "gpu_count"))
-      local _, unbound = shell.xrun({ "topo", "--from", folder }).stdout:gsub("unknown  not bound", "")
-      assert.equal(2, unbound)
+      assert.equal(2, shell.count(shell.xrun({ "topo", "--from", folder }).stdout, "unknown  not bound"))
     end)
 
     it("lets a topology file fill that gap", function()

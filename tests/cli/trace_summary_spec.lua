@@ -1,14 +1,13 @@
 local json = require "xrun.util.json"
 local shell = require "tests.cli.support.shell"
+local tables = require "tests.cli.support.tables"
 local traces = require "tests.cli.support.traces"
 
 -- An all-reduce of 1000 bytes on 3 ranks, but for what `args` says.
 local function call(rank, sequence, ts, dur, args)
   local all = { timing = "device", comm = "world", comm_rank = rank, comm_size = 3, sequence = sequence }
   all.in_bytes, all.out_bytes, all.sent_bytes, all.received_bytes = 1000, 1000, 1500, 1500
-  for key, value in pairs(args or {}) do
-    all[key] = value
-  end
+  all = tables.merge(all, args)
   local name = all.name or "all_reduce"
   return { ph = "X", cat = "call", name = name, pid = rank, ts = ts, dur = dur, args = all }
 end

@@ -72,8 +72,6 @@ for _, formats in ipairs(layers.FORMATS) do
 end
 
 describe("NVFP4 operands", function()
-  local CODES = { [0] = 0, 0.5, 1, 1.5, 2, 3, 4, 6 }
-
   -- The same matrix with swizzled scales whose padding holds NaNs.
   local function with_poisoned_padding(linear)
     local rows, blocks = linear.shape[1], linear.shape[2] / 16
@@ -123,8 +121,7 @@ describe("NVFP4 operands", function()
     end)
     local function value(row, column)
       local code, byte = row % 16, math.floor(row / 16)
-      local scale = byte < 8 and byte * 2 ^ -9 or (1 + byte % 8 / 8) * 2 ^ (math.floor(byte / 8) - 7)
-      return column == row % 32 and (code < 8 and 1 or -1) * CODES[code % 8] * scale or 0
+      return column == row % 32 and layers.code_value(code) * layers.scale_value(byte) or 0
     end
     local as_activations = t.list(127 * 16 * 32, function(i)
       return value(math.floor(i / 32), i % 32)

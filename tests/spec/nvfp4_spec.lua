@@ -4,16 +4,7 @@ local xr = require "xrun"
 
 local it = t.scoped(it)
 local nvfp4 = xr.nvfp4
-
-local E2M1 = { [0] = 0, 0.5, 1, 1.5, 2, 3, 4, 6 }
-
-local function code_value(code)
-  return code < 8 and E2M1[code] or -E2M1[code - 8]
-end
-
-local function scale_value(byte)
-  return byte < 8 and byte * 2 ^ -9 or (1 + byte % 8 / 8) * 2 ^ (math.floor(byte / 8) - 7)
-end
+local code_value, scale_value = layers.code_value, layers.scale_value
 
 local function bytes_of(tensor)
   return tensor:view(0, tensor.count, "u8"):totable()

@@ -1,25 +1,9 @@
-local ffi = require "ffi"
+local checkpoints = require "tests.spec.support.checkpoints"
 local t = require "tests.spec.support.helpers"
 local xr = require "xrun"
 
 local it = t.scoped(it)
-
-local function packed(ctype, value)
-  return ffi.string(ffi.new(ctype .. "[1]", value), ffi.sizeof(ctype))
-end
-
--- `tensors` lists { name, dtype, shape, bytes }.
-local function serialize(tensors)
-  local entries, data = { '"__metadata__":{"format":"pt"}' }, ""
-  for i, tensor in ipairs(tensors) do
-    local entry = '"%s":{"dtype":"%s","shape":[%s],"data_offsets":[%d,%d]}'
-    local name, dtype, shape, bytes = unpack(tensor)
-    entries[i + 1] = entry:format(name, dtype, table.concat(shape, ","), #data, #data + #bytes)
-    data = data .. bytes
-  end
-  local header = "{" .. table.concat(entries, ",") .. "}"
-  return packed("uint64_t", #header) .. header .. data
-end
+local packed, serialize = checkpoints.packed, checkpoints.serialize
 
 -- The mapping outlives the file's name.
 local function open(contents)

@@ -1,14 +1,9 @@
 -- These specs count calls and hold times to lower bounds only, so that a busy machine cannot fail them.
 local statistics = require "xrun.bench.statistics"
+local t = require "tests.spec.support.helpers"
 local xr = require "xrun"
 
 local world = xr.world()
-
-local function kind_of(fn, ...)
-  local ok, failure = pcall(fn, ...)
-  assert.is_false(ok)
-  return failure.kind
-end
 
 describe("xr.time", function()
   local x
@@ -31,9 +26,7 @@ describe("xr.time", function()
     assert.equal(statistics.median(timing.samples), timing.median)
     assert.is_true(0 < timing.min and timing.min <= timing.p50 and timing.p50 <= timing.p99)
     assert.equal(timing.max, timing.p99)
-    for _, samples in ipairs(world:share(timing.samples)) do
-      assert.same(timing.samples, samples)
-    end
+    t.agree(world, timing.samples)
   end)
 
   it("names the path, and labels CPU and shared-GPU figures", function()
@@ -87,9 +80,7 @@ describe("xr.time", function()
       calls = calls + 1
       xr.sleep(world.rank == 0 and 0.001 or 0)
     end, { eager = true, budget = 0.01 })
-    for _, theirs in ipairs(world:share(calls)) do
-      assert.equal(calls, theirs)
-    end
+    t.agree(world, calls)
   end)
 
   it("interleaves variants, and gives them by position and by name", function()
@@ -125,16 +116,16 @@ describe("xr.time", function()
     local before = #world:resources()
     xr.time(reduce, { iterations = 1, repeats = 1 })
     local waits = { { "first", reduce }, { "waits", xr.sync } }
-    assert.equal("argument", (kind_of(xr.time, waits, { budget = 0, eager = false })))
+    t.raises("argument", "", xr.time, waits, { budget = 0, eager = false })
     assert.equal(before, #world:resources())
   end)
 
   it("refuses what it cannot time", function()
     for _, work in ipairs { 5, {}, { reduce }, { a = 1 }, { { "a", reduce }, { "a", reduce } } } do
-      assert.equal("argument", (kind_of(xr.time, work)))
+      t.raises("argument", "", xr.time, work)
     end
     for _, options in ipairs { { reps = 1 }, { repeats = 0 }, { iterations = 1.5 }, { comm = 1 }, 3 } do
-      assert.equal("argument", (kind_of(xr.time, reduce, options)))
+      t.raises("argument", "", xr.time, reduce, options)
     end
   end)
 end)
@@ -160,8 +151,8 @@ describe("xr.bench.sweep", function()
   end)
 
   it("refuses bad sizes, and a file that it could not write, before it runs", function()
-    assert.equal("argument", (kind_of(xr.bench.sweep, error, { min = "2K", max = "1K" })))
-    assert.equal("argument", (kind_of(xr.bench.sweep, error, { sizes = { 8 }, max = 8 })))
-    assert.equal("file", (kind_of(xr.bench.sweep, error, { plot = "/dev/null/chart.svg" })))
+    t.raises("argument", "", xr.bench.sweep, error, { min = "2K", max = "1K" })
+    t.raises("argument", "", xr.bench.sweep, error, { sizes = { 8 }, max = 8 })
+    t.raises("file", "", xr.bench.sweep, error, { plot = "/dev/null/chart.svg" })
   end)
 end)

@@ -1,7 +1,7 @@
-local helpers = require "tests.spec.support.helpers"
+local t = require "tests.spec.support.helpers"
 local xr = require "xrun"
 
-local it = helpers.scoped(it)
+local it = t.scoped(it)
 
 describe("topology", function()
   local machine, own_gpu
@@ -33,7 +33,7 @@ describe("topology", function()
       cpu_count = cpu_count + node.cpu_count
     end
     assert.equal(machine.cpu_count, cpu_count)
-    assert.equal(helpers.on_host, own_gpu == nil)
+    assert.equal(t.on_host, own_gpu == nil)
     assert.matches("NUMA node", tostring(machine))
   end)
 
@@ -47,22 +47,22 @@ describe("topology", function()
   end)
 
   it("refuses bad options", function()
-    helpers.raises("argument", "cpuset", xr.topology, { cpuest = "0" })
-    helpers.raises("file", "No such file", xr.topology, { from = "/no/such.xml" })
-    helpers.raises("argument", "not both", xr.bind, { gpu = 0, numa = 0 })
-    helpers.raises("argument", "no GPU 99", xr.bind, { gpu = 99, topology = machine })
-    helpers.raises("argument", "no NUMA node 1000", xr.bind, { numa = 1000, topology = machine })
-    helpers.raises("argument", "a result of xr.topology", xr.bind, { numa = 0, topology = {} })
+    t.raises("argument", "cpuset", xr.topology, { cpuest = "0" })
+    t.raises("file", "No such file", xr.topology, { from = "/no/such.xml" })
+    t.raises("argument", "not both", xr.bind, { gpu = 0, numa = 0 })
+    t.raises("argument", "no GPU 99", xr.bind, { gpu = 99, topology = machine })
+    t.raises("argument", "no NUMA node 1000", xr.bind, { numa = 1000, topology = machine })
+    t.raises("argument", "a result of xr.topology", xr.bind, { numa = 0, topology = {} })
   end)
 
   describe("a pinned tensor", function()
     it("starts zeroed, and copies to and from the backend's memory", function()
       local source, destination = xr.pinned("f32", 3000), xr.pinned("f32", 3000)
-      helpers.holds(source, 0)
-      local values = helpers.list(3000, function(i)
+      t.holds(source, 0)
+      local values = t.list(3000, function(i)
         return i
       end)
-      helpers.holds(destination:copy(xr.tensor("f32", 3000):copy(source:set(values))), values)
+      t.holds(destination:copy(xr.tensor("f32", 3000):copy(source:set(values))), values)
       assert.equal(2999, require("ffi").cast("float *", destination:ptr())[2999])
     end)
 
@@ -81,14 +81,14 @@ describe("topology", function()
       if own_gpu and own_gpu.memory_numa then
         assert.equal(own_gpu.memory_numa, xr.pinned("u8", 64, { numa = "gpu" }).numa)
       else
-        helpers.raises("unsupported", "memory", xr.pinned, "u8", 64, { numa = "gpu" })
+        t.raises("unsupported", "memory", xr.pinned, "u8", 64, { numa = "gpu" })
       end
     end)
 
     it("is refused on a node that is missing or too small", function()
-      helpers.raises("argument", "no NUMA node 1000", xr.pinned, "u8", 64, { numa = 1000 })
-      helpers.raises("argument", "nearest", xr.pinned, "u8", 64, { numa = "near" })
-      helpers.raises("memory", "cannot", xr.pinned, "u8", 2 ^ 47, { numa = machine.nodes[1].numa })
+      t.raises("argument", "no NUMA node 1000", xr.pinned, "u8", 64, { numa = 1000 })
+      t.raises("argument", "nearest", xr.pinned, "u8", 64, { numa = "near" })
+      t.raises("memory", "cannot", xr.pinned, "u8", 2 ^ 47, { numa = machine.nodes[1].numa })
     end)
 
     it("gives its memory back when it is closed", function()
@@ -104,7 +104,7 @@ describe("topology", function()
       pinned:close()
       xr.sync()
       assert.is_true(mapped_pages() < while_open)
-      helpers.raises("closed", "", pinned.totable, pinned)
+      t.raises("closed", "", pinned.totable, pinned)
     end)
   end)
 end)

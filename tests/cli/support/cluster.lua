@@ -1,20 +1,9 @@
 -- Starts xrun as srun would, on nodes that are names on this machine or hosts in network namespaces.
 local ffi = require "ffi"
 local shell = require "tests.cli.support.shell"
+local tables = require "tests.cli.support.tables"
 
 local cluster = {}
-
-function cluster.concat(...)
-  local words = {}
-  for _, list in ipairs { ... } do
-    table.move(list, 1, #list, #words + 1, words)
-  end
-  return words
-end
-
-function cluster.has(program)
-  return shell.run({ "sh", "-c", 'command -v "$0"', program }).status == 0
-end
 
 pcall(
   ffi.cdef,
@@ -82,13 +71,9 @@ end
 
 function Step:start_rank(rank, args, options)
   local node = self.nodes[rank + 1]
-  local env = { SLURM_PROCID = rank, XRUN_NODE = not self.hosts and "node" .. node }
-  for _, more in ipairs { self.env, options and options.env or {} } do
-    for name, value in pairs(more) do
-      env[name] = value
-    end
-  end
-  local argv = cluster.concat(self.hosts and self.hosts:enter(node) or {}, { shell.executable }, args)
+  local env = tables.merge(self.env, options and options.env)
+  env.SLURM_PROCID, env.XRUN_NODE = rank, not self.hosts and "node" .. node
+  local argv = tables.concat(self.hosts and self.hosts:enter(node) or {}, { shell.executable }, args)
   self.ranks[rank] = shell.spawn(argv, { env = env, cwd = options and options.cwd })
   return self.ranks[rank]
 end
@@ -144,7 +129,7 @@ function Hosts:enter(node)
 end
 
 function Hosts:ip(node, ...)
-  local result = shell.run(cluster.concat({ "nsenter", "-n", "-t", self[node].pid, "ip" }, { ... }))
+  local result = shell.run(tables.concat({ "nsenter", "-n", "-t", self[node].pid, "ip" }, { ... }))
   assert(result.status == 0, result.stderr)
 end
 

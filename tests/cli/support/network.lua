@@ -1,6 +1,7 @@
 -- Runs xrun with the fixture plugins on its library path, and with none of this machine's NCCL settings.
 local json = require "dkjson"
 local shell = require "tests.cli.support.shell"
+local tables = require "tests.cli.support.tables"
 
 local network = { fixtures = shell.build_dir .. "/tests/net_plugins" }
 
@@ -22,10 +23,7 @@ function network.xrun(args, changes)
     NCCL_NET_PLUGIN = false,
     NCCL_TCP_ADDRESS = false,
   }
-  for name, value in pairs(changes or {}) do
-    env[name] = value
-  end
-  return shell.xrun(args, { env = env })
+  return shell.xrun(args, { env = tables.merge(env, changes) })
 end
 
 -- The decoded output of `xrun COMMAND --json ARGS`, where null is nil, and the result itself.
@@ -67,15 +65,5 @@ end
 
 -- Lets IB start. Any library that loads stands in for libibverbs.
 network.with_ib = { NCCL_IB_DISABLE = false, NCCL_IBVERBS_LIB = "libm.so.6" }
-
-function network.merge(first, second)
-  local merged = {}
-  for _, env in ipairs { first, second } do
-    for name, value in pairs(env) do
-      merged[name] = value
-    end
-  end
-  return merged
-end
 
 return network

@@ -5,6 +5,7 @@
 -- Options: stdin (text), env (false unsets), cwd, timeout (seconds, 60 by default; then the status is 124).
 local host = require "xrun.host"
 local lfs = require "lfs"
+local tables = require "tests.cli.support.tables"
 
 local shell = {
   executable = host.executable,
@@ -49,6 +50,17 @@ function shell.lines(text)
     lines[#lines + 1] = line
   end
   return lines
+end
+
+function shell.sorted_lines(text)
+  local lines = shell.lines(text)
+  table.sort(lines)
+  return lines
+end
+
+-- How often a plain string occurs.
+function shell.count(text, part)
+  return select(2, text:gsub(part:gsub("%p", "%%%0"), ""))
 end
 
 local function first_line_of(command)
@@ -106,12 +118,13 @@ function shell.run(argv, options)
   return result
 end
 
+function shell.has(program)
+  return shell.run({ "sh", "-c", 'command -v "$0"', program }).status == 0
+end
+
 local function on_host(options)
-  local env = { XRUN_BACKEND = "host" }
-  for name, value in pairs(options and options.env or {}) do
-    env[name] = value
-  end
-  return setmetatable({ env = env }, { __index = options })
+  options = options or {}
+  return tables.merge(options, { env = tables.merge({ XRUN_BACKEND = "host" }, options.env) })
 end
 
 -- The backend is host unless the arguments or `env` say otherwise.
@@ -188,11 +201,6 @@ function Job:wait(seconds)
   local result = { status = status, stdout = self:read("stdout"), stderr = self:read("stderr") }
   shell.remove(self.folder)
   return result
-end
-
--- How often a plain string occurs.
-function shell.count(text, part)
-  return select(2, text:gsub(part:gsub("%p", "%%%0"), ""))
 end
 
 return shell

@@ -4,10 +4,6 @@ local shell = require "tests.cli.support.shell"
 local Terminal = {}
 Terminal.__index = Terminal
 
-function Terminal.is_available()
-  return shell.run({ "tmux", "-V" }).status == 0
-end
-
 function Terminal:tmux(...)
   return shell.run({ "tmux", "-u", "-f", "/dev/null", "-S", self.folder .. "/socket", ... }).stdout
 end

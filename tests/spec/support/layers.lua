@@ -1,4 +1,4 @@
--- Tensor-parallel layers with known results, for the specs of the fused GEMM.
+-- Tensor-parallel layers with known results, and NVFP4's encoding, for the specs of both.
 local assert = require "luassert"
 local xr = require "xrun"
 
@@ -27,6 +27,17 @@ function layers.random(comm, formats, m, n, k, layout)
   local a, all_a = operand(comm, formats.input, m, k, 2 * seed, layout)
   local b, all_b = operand(comm, formats.weight, n, k, 2 * seed + 1, layout)
   return a, b, xr.matmul(all_a, all_b)
+end
+
+local E2M1 = { [0] = 0, 0.5, 1, 1.5, 2, 3, 4, 6 }
+
+-- What an NVFP4 code and an e4m3 scale byte stand for, by the formats' definitions.
+function layers.code_value(code)
+  return code < 8 and E2M1[code] or -E2M1[code - 8]
+end
+
+function layers.scale_value(byte)
+  return byte < 8 and byte * 2 ^ -9 or (1 + byte % 8 / 8) * 2 ^ (math.floor(byte / 8) - 7)
 end
 
 -- Where the swizzled layout puts the scale at a linear offset, for rows of `blocks` scales.
