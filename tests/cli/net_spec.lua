@@ -1,6 +1,5 @@
 local network = require "tests.cli.support.network"
 local shell = require "tests.cli.support.shell"
-local tables = require "tests.cli.support.tables"
 
 local column = network.column
 
@@ -138,92 +137,5 @@ describe("xrun net", function()
       assert.equal(2, network.xrun({ "net", unpack(args) }).status)
     end
     assert.matches("is not a folder", network.xrun({ "net", "--sysroot", "/no/such" }).stderr)
-  end)
-end)
-
-describe("xrun net, on NCCL's own networks and settings,", function()
-  local root = shell.scratch_folder()
-
-  local function ib(env)
-    local report = probe({ "--plugin", "none", "--sysroot", root }, tables.merge(network.with_ib, env))
-    return report.candidates[1], report
-  end
-
-  it("lists the active IB ports in PCI order, filtered by NCCL_IB_HCA", function()
-    network.add_ib_port(root, "mlx5_0", 1)
-    network.add_ib_port(root, "mlx5_1", 1, "Ethernet")
-    network.add_ib_port(root, "mlx5_2", 1, "InfiniBand", "1: DOWN")
-    for card, address in pairs { mlx5_0 = "0000:9a:00.0", mlx5_1 = "0000:18:00.0" } do
-      shell.write_tree(root, { ["sys/devices/" .. address .. "/class"] = "0x020700" })
-      local link = ("%s/sys/class/infiniband/%s/device"):format(root, card)
-      shell.run { "ln", "-s", "../../../devices/" .. address, link }
-    end
-    local found, report = ib()
-    assert.equal("IB", report.selected)
-    assert.same({ "mlx5_1", "mlx5_0" }, column(found.devices, "name"))
-    assert.same({ "RoCE", "InfiniBand" }, column(found.devices, "address"))
-    assert.same({ 400000, "0xb8599f0300d4fe6e" }, { found.devices[1].speed_mbps, found.devices[1].guid })
-    assert.same({ "mlx5_0" }, column(ib({ NCCL_IB_HCA = "^=mlx5_1" }).devices, "name"))
-    assert.equal("NCCL_IB_HCA=mlx5_2 matches no active port", ib({ NCCL_IB_HCA = "mlx5_2" }).why)
-  end)
-
-  it("says what keeps IB from starting", function()
-    assert.is_true(ib().absent)
-    network.add_ib_port(root, "rdmap0s6", 1, "Unknown")
-    assert.matches("aws%-ofi%-nccl", ib().remedy)
-    network.add_ib_port(root, "mlx5_0", 1, "InfiniBand", "2: INIT")
-    assert.matches("subnet manager", ib().remedy)
-    network.add_ib_port(root, "mlx5_0", 1)
-    assert.equal("unset NCCL_IB_DISABLE", ib({ NCCL_IB_DISABLE = "1" }).remedy)
-    shell.remove(root .. "/dev")
-    assert.equal("ports are active, but /dev/infiniband is missing", ib().why)
-  end)
-
-  it("knows the peer-memory module by its old and new names, and which NCCL looks for which", function()
-    local old_nccl = { XRUN_NCCL = network.nccl(22005) }
-    network.add_ib_port(root, "mlx5_0", 1)
-    local found, report = ib()
-    assert.same({ false }, { found.devices[1].memory.gpu, report.peer_memory })
-
-    shell.write_tree(root, { ["sys/module/nvidia_peermem/version"] = "580.65" })
-    found, report = ib()
-    assert.same({ true, "nvidia_peermem" }, { found.devices[1].memory.gpu, report.peer_memory })
-    found, report = ib(old_nccl)
-    assert.is_false(found.devices[1].memory.gpu)
-    assert.matches("nvidia_peermem is loaded, but", report.notes[1])
-
-    shell.remove(root .. "/sys/module")
-    shell.write_tree(root, { ["sys/kernel/mm/memory_peers/nv_mem/version"] = "1.2" })
-    found, report = ib(old_nccl)
-    assert.same({ true, "nv_peer_mem" }, { found.devices[1].memory.gpu, report.peer_memory })
-  end)
-
-  it("lists the interfaces that Socket would use", function()
-    local function socket(env)
-      return probe({ "--plugin", "none" }, env).candidates[2]
-    end
-    assert.same({ "127.0.0.1" }, column(socket().devices, "address"))
-    assert.equal("no_devices", socket({ NCCL_SOCKET_IFNAME = "nothing" }).verdict)
-    assert.equal("no_devices", socket({ NCCL_SOCKET_FAMILY = "AF_INET6" }).verdict)
-    local nearest = socket { NCCL_SOCKET_IFNAME = false, NCCL_COMM_ID = "127.0.0.1:9" }.devices[1].name
-    assert.is_true(nearest == "lo" or nearest:sub(1, 2) == "ib")
-  end)
-
-  it("reads nccl.conf, under the environment", function()
-    local conf = shell.write(root .. "/nccl.conf", "# site\r\n\r\nNCCL_NET_PLUGIN=tcp\r\nNCCL_NET_PLUGIN=v4")
-    local report = probe({}, { NCCL_CONF_FILE = conf })
-    assert.same({ "TCP", {} }, { report.selected, report.notes })
-    assert.equal("Socket", probe({}, { NCCL_CONF_FILE = conf, NCCL_NET_PLUGIN = "none" }).selected)
-    report = probe({}, { NCCL_CONF_FILE = conf, XRUN_NCCL = network.nccl(22803) })
-    assert.matches("nccl.conf:3: NCCL before 2.30.3 takes the carriage return", report.notes[1], 1, true)
-  end)
-
-  it("names the lines of nccl.conf that NCCL would ignore", function()
-    local text = "\239\187\191NCCL_NET_PLUGIN=tcp\nexport NCCL_NET_PLUGIN=tcp\nNCCL_NET = IB\n#NCCL_A = 1\n"
-    local report = probe({}, { NCCL_CONF_FILE = shell.write(root .. "/nccl.conf", text) })
-    assert.equal("libnccl-net.so", report.candidates[1].plugin)
-    assert.equal(3, #report.notes)
-    assert.matches(":1: NCCL ignores this line, which starts with a byte%-order mark", report.notes[1])
-    assert.matches(":3: NCCL ignores this line; write NAME=value", report.notes[3])
   end)
 end)

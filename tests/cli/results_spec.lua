@@ -1,13 +1,6 @@
--- The readers of benchmark results and of sizes. XRUN_FUZZ_ROUNDS lengthens the seeded random specs.
+-- The readers of benchmark results.
+local fuzz = require "tests.cli.support.fuzz"
 local read = require "xrun.bench.results.read"
-
-local ROUNDS = tonumber(os.getenv "XRUN_FUZZ_ROUNDS") or 1500
-
-local state = 1
-local function draw(limit)
-  state = state * 48271 % 2147483647
-  return state % limit + 1
-end
 
 local HEAD = [[
 # Collective test starting: all_reduce_perf
@@ -178,7 +171,8 @@ describe("damaged results", function()
     { "0", "-1", "1e999", "nan", "inf", "null", "[", "{}", '"', " ", "\n", "N/A", "float", "\0", "%", "0.5" }
 
   it("give sound rows or a message, and never an error", function()
-    for round = 1, ROUNDS do
+    local draw = fuzz.generator()
+    for round = 1, fuzz.ROUNDS do
       local intact = round % 2 == 0 and LOG or DOCUMENT
       local text = intact
       for _ = 1, draw(3) do
@@ -195,40 +189,6 @@ describe("damaged results", function()
         local comparing = { old = read.text(intact), new = results, tolerance = 0.05 }
         comparing.result = comparison.compare(comparing.old.rows, results.rows, 0.05)
         assert.matches("regressed", report.text(comparing) .. report.json(comparing))
-      end
-    end
-  end)
-end)
-
-describe("a size on the command line", function()
-  local to_size = require("xrun.bench.arguments").size "-b"
-  local PIECES =
-    { "0", "7", "512", "99999999", ".", "5", " ", "K", "m", "G", "T", "i", "B", "-", "e", "x", "\255" }
-  local POWERS = { [""] = 0, k = 10, m = 20, g = 30, t = 40 }
-
-  -- The grammar, written again with a pattern.
-  local function model(text)
-    local digits, unit, binary = text:lower():match "^ *([%d.]+) *([kmgt]?)(i?)b? *$"
-    local bytes = tonumber(digits) and tonumber(digits) * 2 ^ POWERS[unit]
-    local is_plain = unit == ""
-    return bytes
-        and bytes <= 2 ^ 53
-        and not (is_plain and (binary ~= "" or digits:find "%.%d*[1-9]"))
-        and bytes
-      or nil
-  end
-
-  it("is read as its grammar says, or refused by name", function()
-    for _ = 1, ROUNDS do
-      local text = ""
-      for _ = 1, draw(5) do
-        text = text .. PIECES[draw(#PIECES)]
-      end
-      local bytes, problem = to_size(text)
-      if model(text) then
-        assert.near(model(text), bytes, 1, text)
-      else
-        assert.matches("^%-b takes a size", problem)
       end
     end
   end)

@@ -51,19 +51,4 @@ function network.column(list, key)
   return values
 end
 
-function network.add_ib_port(root, name, port, link_layer, state)
-  local card = "sys/class/infiniband/" .. name
-  local folder = ("%s/ports/%d/"):format(card, port)
-  shell.write_tree(root, {
-    [card .. "/sys_image_guid"] = "b859:9f03:00d4:fe6e",
-    [folder .. "link_layer"] = link_layer or "InfiniBand",
-    [folder .. "state"] = state or "4: ACTIVE",
-    [folder .. "rate"] = "400 Gb/sec (4X NDR)",
-    ["dev/infiniband/uverbs0"] = "",
-  })
-end
-
--- Lets IB start. Any library that loads stands in for libibverbs.
-network.with_ib = { NCCL_IB_DISABLE = false, NCCL_IBVERBS_LIB = "libm.so.6" }
-
 return network

@@ -1,0 +1,58 @@
+local shell = require "tests.cli.support.shell"
+
+describe("a script", function()
+  local folder = shell.scratch_folder()
+
+  it("gets its arguments untouched, in `arg` and `...`", function()
+    local path = shell.write(folder .. "/a b.lua", "print(arg[0], #arg, arg[-1], ...)")
+    assert.equal(path .. "\t3\t1\t-n\t\t--help\n", shell.xrun({ "-n", 1, path, "-n", "", "--help" }).stdout)
+  end)
+
+  it("may be -e chunks, with options after them", function()
+    assert.equal("3\tx\n", shell.xrun({ "-e", "-- one\na = 3", "-n", 1, "-e", "print(a, ...)", "x" }).stdout)
+  end)
+
+  it("may come from stdin, and runs on every rank", function()
+    assert.equal(("x\n"):rep(3), shell.xrun({ "-n", 3, "-", "x" }, { stdin = "print(...)" }).stdout)
+  end)
+
+  it("has stdin on rank 0 alone", function()
+    local result = shell.xrun(
+      { "-e", "local got = world:share(io.read '*a') assert(got[1] == 'hi' and got[2] == '')" },
+      { stdin = "hi" }
+    )
+    assert.same({ 0, "" }, { result.status, result.stderr })
+  end)
+
+  it("may have a byte order mark, a #! line and CRLF, and keeps its line numbers", function()
+    local path =
+      shell.write(folder .. "/s.lua", "\239\187\191#!/usr/bin/env xrun\r\nprint 'hi'\r\nerror 'here'\r\n")
+    local result = shell.xrun { "-n", 1, path }
+    assert.equal("hi\n", result.stdout)
+    assert.matches("s%.lua:3: here", result.stderr)
+  end)
+
+  it("is refused in UTF-16", function()
+    local result = shell.xrun { shell.write(folder .. "/s.lua", "\255\254x\0=\0001\0") }
+    assert.equal(2, result.status)
+    assert.matches("UTF%-16", result.stderr)
+  end)
+
+  it("has its syntax error reported once", function()
+    local result = shell.xrun { "-n", 4, shell.write(folder .. "/s.lua", "\nx = = 1") }
+    assert.same({ 1, 1 }, { result.status, shell.count(result.stderr, "s.lua:2:") })
+  end)
+
+  it("requires modules that lie beside it", function()
+    shell.write(folder .. "/beside.lua", "return 'found'")
+    assert.equal(
+      "found\n",
+      shell.xrun({ "-n", 1, shell.write(folder .. "/s.lua", "print((require 'beside'))") }).stdout
+    )
+  end)
+
+  it("runs on 64 ranks", function()
+    local chunk = "local x = xr.tensor('i32', 1):fill(1) world:all_reduce(x) print(x:totable()[1])"
+    assert.same({ status = 0, stdout = ("64\n"):rep(64), stderr = "" }, shell.xrun { "-n", 64, "-e", chunk })
+  end)
+end)
