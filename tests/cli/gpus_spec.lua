@@ -116,7 +116,9 @@ describe("the launcher with GPUs", function()
   it("keeps the daemon's socket paths short", function()
     local long = folder .. "/" .. ("x"):rep(100)
     shell.run { "mkdir", long }
-    assert.is_true(#run(2, printing "CUDA_MPS_PIPE_DIRECTORY", { TMPDIR = long }).stdout < 2 * 80)
+    local printed = run(2, printing "CUDA_MPS_PIPE_DIRECTORY", { TMPDIR = long }).stdout
+    assert.matches("^/%S+/pipe%S*\n/%S+\n$", printed)
+    assert.is_true(#printed < 2 * 80)
   end)
 
   it("sets a default for the hardware queues, and no thread percentage", function()

@@ -30,6 +30,21 @@ describe("a graph", function()
     t.holds(x, expected)
   end)
 
+  -- A power of an even size wraps to 0 within 32 replays, so the spec above would miss a lost one.
+  it("runs each of those replays", function()
+    local total = xr.tensor("u32", 8)
+    local graph = xr.graph(function()
+      if world.rank > 0 then
+        total:fill(1)
+      end
+      world:all_reduce(total)
+    end)
+    for _ = 1, 300 do
+      graph:launch()
+    end
+    t.holds(total, 300 * (world.size - 1))
+  end)
+
   it("keeps the values that `set` was given", function()
     local x = xr.tensor("f32", 3)
     local graph = xr.graph(x.set, x, { 1, 2, 3 })
