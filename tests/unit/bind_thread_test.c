@@ -7,7 +7,6 @@
 #include <numaif.h>
 #include <pthread.h>
 #include <sched.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -110,7 +109,7 @@ static void never_widens_or_moves_a_mask(void **state)
     xrun_binding binding = bind_gpu(GPU_A, XRUN_BIND_PROCESS);
     assert_false(binding.bound);
     assert_false(binding.memory_bound);
-    assert_non_null(strstr(binding.why, "none of the CPUs near GPU " GPU_A));
+    assert_contains(binding.why, "none of the CPUs near GPU " GPU_A);
     assert_mask(&cpu_b, &binding);
 }
 
@@ -128,7 +127,7 @@ static void keeps_the_users_memory_policy(void **state)
     assert_int_equal(set_mempolicy(MPOL_INTERLEAVE, &node_0, 2), 0);
     xrun_binding binding = bind_gpu(GPU_A, XRUN_BIND_PROCESS);
     assert_true(binding.bound);
-    assert_non_null(strstr(binding.memory_why, "is kept"));
+    assert_contains(binding.memory_why, "is kept");
     assert_int_equal(memory_policy(), MPOL_INTERLEAVE);
 }
 
@@ -139,7 +138,7 @@ static void a_refused_memory_policy_does_not_stop_cpu_binding(void **state)
     assert_true(binding.bound);
     assert_mask(&cpu_a, &binding);
     assert_false(binding.memory_bound);
-    assert_non_null(strstr(binding.memory_why, "CAP_SYS_NICE"));
+    assert_contains(binding.memory_why, "CAP_SYS_NICE");
 }
 
 static void stays_put_with_no_gpu_or_an_unknown_node(void **state)
@@ -149,7 +148,7 @@ static void stays_put_with_no_gpu_or_an_unknown_node(void **state)
     assert_ok(xrun_bind_to_gpu(NULL, "fff1:01:00.0", XRUN_BIND_PROCESS, &binding));
     assert_false(binding.bound);
     assert_int_equal(binding.numa, XRUN_NUMA_UNKNOWN);
-    assert_non_null(strstr(binding.why, "are unknown"));
+    assert_contains(binding.why, "are unknown");
     assert_ok(xrun_bind_to_numa(topology, 2, XRUN_BIND_PROCESS, &binding));
     assert_string_equal(binding.why, "node 2 has no CPUs");
     assert_fails(xrun_bind_to_numa(topology, 3, XRUN_BIND_PROCESS, NULL), XRUN_ERROR_ARGUMENT,

@@ -45,8 +45,8 @@ static void cleanups(test_rank *self)
     assert_ok(xrun_comm_close(context, self->world));
     assert_ok(xrun_comm_close(context, self->world));
     assert_string_equal(order, "kba");
-    assert_non_null(strstr(self->log, "skipped the clean-up \"a binding's\""));
-    assert_non_null(strstr(self->log, "\"breaks\" failed: it broke"));
+    assert_contains(self->log, "skipped the clean-up \"a binding's\"");
+    assert_contains(self->log, "\"breaks\" failed: it broke");
     assert_fails(xrun_barrier(context, child), XRUN_ERROR_CLOSED, "communicator");
 }
 

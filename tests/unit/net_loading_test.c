@@ -228,7 +228,7 @@ static void assert_lists(const char *plugins, int count, const char *note)
     assert_ok(xrun_net_list_create(plugins, NULL, &list));
     assert_ok(xrun_net_list_get_info(list, &info));
     assert_int_equal(info.count, count + 2);
-    assert_non_null(strstr(info.notes, note));
+    assert_contains(info.notes, note);
     xrun_net_list_destroy(list);
 }
 

@@ -123,11 +123,11 @@ static void tells_advertised_from_registered(void **state)
 
     gdr = try_gdr(FIXTURE("gdr_refused"), 0, STDERR_FILENO);
     assert_true((gdr.advertised & XRUN_NET_GPU) && gdr.registers == XRUN_NET_FAILED);
-    assert_non_null(strstr(gdr.why, "on the sending end, regMr returned ncclSystemError: ibv_reg_mr failed"));
+    assert_contains(gdr.why, "on the sending end, regMr returned ncclSystemError: ibv_reg_mr failed");
 
     gdr = try_gdr(FIXTURE("gdr_sender_only"), 0, STDERR_FILENO);
     assert_true(gdr.registers == XRUN_NET_FAILED && gdr.registers_dma_buf == XRUN_NET_FAILED);
-    assert_non_null(strstr(gdr.why, "on the receiving end, regMrDmaBuf returned"));
+    assert_contains(gdr.why, "on the receiving end, regMrDmaBuf returned");
 }
 
 static int call(const struct sockaddr_in *address, const char *words)

@@ -55,7 +55,7 @@ static void assert_refused(const char *words)
 {
     xrun_safetensors *file = NULL;
     assert_fails(xrun_safetensors_open(path, &file), XRUN_ERROR_FILE, words);
-    assert_non_null(strstr(xrun_last_error()->message, path));
+    assert_contains(xrun_last_error()->message, path);
     assert_null(file);
 }
 

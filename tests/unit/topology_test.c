@@ -10,12 +10,6 @@
 
 #define FIXTURES XRUN_SOURCE_DIR "/tests/fixtures/topology/"
 
-static uint32_t next_random(uint32_t *seed)
-{
-    *seed = *seed * 1664525 + 1013904223;
-    return *seed >> 8;
-}
-
 static void assert_cpus(const xr_cpus *cpus, const char *expected)
 {
     char *list = xr_cpus_to_string(cpus);
@@ -51,8 +45,8 @@ static void cpu_lists_survive_a_round_trip(void **state)
     uint32_t seed = 1;
     for (int round = 0; round < 200; round++) {
         xr_cpus cpus = {0}, parsed;
-        for (uint32_t words = next_random(&seed) % 200; words > 0; words--)
-            cpus.words[next_random(&seed) % XR_COUNT_OF(cpus.words)] = next_random(&seed) * 0x10000000001UL;
+        for (uint32_t words = test_random(&seed) % 200; words > 0; words--)
+            cpus.words[test_random(&seed) % XR_COUNT_OF(cpus.words)] = test_random(&seed) * 0x10000000001UL;
         char *list = xr_cpus_to_string(&cpus);
         assert_true(xr_cpus_parse_list(list, &parsed));
         assert_memory_equal(&cpus, &parsed, sizeof cpus);
@@ -172,10 +166,10 @@ static void damaged_files_are_read_or_refused(void **state)
         for (int round = 0; round < 300; round++) {
             memcpy(text, original, length);
             for (int change = 0; change <= round % 3; change++)
-                text[next_random(&seed) % length] = "09f-,:. x<\""[next_random(&seed) % 12];
+                text[test_random(&seed) % length] = "09f-,:. x<\""[test_random(&seed) % 12];
             xrun_status status = load_text(text, length);
             assert_true(status == XRUN_OK || status == XRUN_ERROR_FILE);
-            assert_int_equal(load_text(original, next_random(&seed) % (length - 2)), XRUN_ERROR_FILE);
+            assert_int_equal(load_text(original, test_random(&seed) % (length - 2)), XRUN_ERROR_FILE);
         }
     }
 }

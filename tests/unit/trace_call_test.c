@@ -1,10 +1,9 @@
 #include "support/unit.h"
 
+#include "base/size.h"
 #include "trace/call.h"
 
 #include <string.h>
-
-#define MIB UINT64_C(1048576)
 
 static xr_trace_bytes measure(xr_trace_op op, uint64_t chunk, int size, int rank, int peer)
 {
@@ -16,7 +15,6 @@ static xr_trace_bytes measure(xr_trace_op op, uint64_t chunk, int size, int rank
 
 static void models_every_op_on_four_ranks(void **state)
 {
-    (void)state;
     static const struct {
         xr_trace_op op;
         int rank;
@@ -34,17 +32,16 @@ static void models_every_op_on_four_ranks(void **state)
         {XR_TRACE_RECV, 2, {0, 2, 0, 0}},       {XR_TRACE_GEMM, 0, {0, 0, 0, 0}},
     };
     for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
-        xr_trace_bytes bytes = measure(cases[i].op, 2 * MIB, 4, cases[i].rank, 2);
-        assert_int_equal(bytes.in, cases[i].mib.in * MIB);
-        assert_int_equal(bytes.out, cases[i].mib.out * MIB);
-        assert_int_equal(bytes.sent, cases[i].mib.sent * MIB);
-        assert_int_equal(bytes.received, cases[i].mib.received * MIB);
+        xr_trace_bytes bytes = measure(cases[i].op, 2 * XR_MIB, 4, cases[i].rank, 2);
+        assert_int_equal(bytes.in, cases[i].mib.in * XR_MIB);
+        assert_int_equal(bytes.out, cases[i].mib.out * XR_MIB);
+        assert_int_equal(bytes.sent, cases[i].mib.sent * XR_MIB);
+        assert_int_equal(bytes.received, cases[i].mib.received * XR_MIB);
     }
 }
 
 static void whatever_is_sent_is_received(void **state)
 {
-    (void)state;
     const uint64_t chunk = (UINT64_C(1) << 40) + 7;
     for (xr_trace_op op = XR_TRACE_ALL_REDUCE; op <= XR_TRACE_ALL_TO_ALL; op++) {
         for (int size = 1; size <= 9; size++) {
@@ -63,7 +60,6 @@ static void whatever_is_sent_is_received(void **state)
 
 static void long_names_stay_distinct(void **state)
 {
-    (void)state;
     char first[16];
     char second[16];
     xr_trace_copy_name(first, sizeof(first), "world/1.0/2.0/3.0");

@@ -25,7 +25,6 @@ static double time_of(void *event)
 
 static xrun_status lagging_query(xr_backend *backend, void *event, bool *done)
 {
-    (void)backend;
     *done = time_of(event) <= device_progress;
     return XRUN_OK;
 }
@@ -41,7 +40,6 @@ static void let_device_catch_up(void)
 
 static int set_up(void **state)
 {
-    (void)state;
     xrun_comm handle = 0;
     snprintf(path, sizeof(path), "/tmp/xrun-trace-test-XXXXXX");
     close(mkstemp(path));
@@ -61,7 +59,6 @@ static int set_up(void **state)
 
 static int tear_down(void **state)
 {
-    (void)state;
     context->backend->streams = host_ops;
     context->backend->synchronous = true;
     host_ops.event_destroy(context->backend, time_zero);
@@ -84,7 +81,6 @@ static const xr_record *queue_call(bool starts)
 
 static void times_arrive_with_a_later_call(void **state)
 {
-    (void)state;
     const xr_record *first = queue_call(false);
     const xr_record *second = queue_call(false);
     assert_int_equal(first->device_begin, 0);
@@ -97,7 +93,6 @@ static void times_arrive_with_a_later_call(void **state)
 
 static void a_full_queue_leaves_host_times_and_recovers(void **state)
 {
-    (void)state;
     const xr_record *first = queue_call(false);
     const xr_record *overflowing = NULL;
     for (int i = 0; i < 4096; i++)
@@ -114,7 +109,6 @@ static void a_full_queue_leaves_host_times_and_recovers(void **state)
 
 static void work_that_never_ends_is_left_running(void **state)
 {
-    (void)state;
     const xr_record *stuck = queue_call(true);
     const xr_record *behind = queue_call(false);
     xr_device_timer_destroy(context->tracer->timer);
@@ -126,7 +120,6 @@ static void work_that_never_ends_is_left_running(void **state)
 
 static void a_call_that_the_peers_never_made_is_not_counted(void **state)
 {
-    (void)state;
     const xr_record *answered = queue_call(false);
     xr_channel before = world->channel;
     world->channel.calls_posted = world->channel.calls_verified + 1;

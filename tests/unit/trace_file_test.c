@@ -21,7 +21,6 @@ static xrun_trace_collector *collector;
 
 static int set_up(void **state)
 {
-    (void)state;
     snprintf(folder, sizeof(folder), "/tmp/xrun-trace-test-XXXXXX");
     snprintf(path, sizeof(path), "%s/trace.json", mkdtemp(folder));
     return xrun_trace_collector_open(path, &collector);
@@ -30,7 +29,6 @@ static int set_up(void **state)
 /* Fails if anything but the trace was left behind. */
 static int tear_down(void **state)
 {
-    (void)state;
     return unlink(path) != 0 || rmdir(folder) != 0;
 }
 
@@ -92,7 +90,6 @@ static long peak_kib(void)
 
 static void ten_million_events_take_no_more_memory_and_are_all_counted(void **state)
 {
-    (void)state;
     xr_spool *spool = open_spool(0, 100);
     long before = peak_kib();
     for (int64_t i = 0; i < 10000000; i++)
@@ -106,13 +103,12 @@ static void ten_million_events_take_no_more_memory_and_are_all_counted(void **st
     assert_int_equal(op.calls, 10000000);
     assert_int_equal(op.sent_bytes, 1000000000);
     assert_int_equal(op.timed_calls, 100);
-    assert_non_null(strstr(text, "\"sequence\":9999999}"));
-    assert_non_null(strstr(text, "{\"sent\":1000000000,\"received\":1000000000}"));
+    assert_contains(text, "\"sequence\":9999999}");
+    assert_contains(text, "{\"sent\":1000000000,\"received\":1000000000}");
 }
 
 static void overlapping_calls_add_up_and_get_their_own_tracks(void **state)
 {
-    (void)state;
     xr_spool *spool = open_spool(0, 10);
     add_call(spool, 1000, 3000);
     add_call(spool, 2000, 4000);
@@ -126,24 +122,21 @@ static void overlapping_calls_add_up_and_get_their_own_tracks(void **state)
         "cumulative bytes\",\"pid\":0,\"ts\":4.000,\"args\":{\"sent\":200,",
     };
     for (size_t i = 0; i < sizeof(expected) / sizeof(expected[0]); i++)
-        assert_non_null(strstr(text, expected[i]));
+        assert_contains(text, expected[i]);
 }
 
 static void names_stay_text(void **state)
 {
-    (void)state;
     xr_spool *spool = open_spool(0, 10);
     xr_record region = {
         .kind = XR_RECORD_REGION, .begin = 1, .name = "\"},\\\n\xc3\xa9\xff\xed\xa0\x80\xe2\x82"};
     xr_spool_append(spool, &region);
     finish(spool);
-    assert_non_null(
-        strstr(text, "\"\\u0022},\\u005c\\u000a\xc3\xa9\\ufffd\\ufffd\\ufffd\\ufffd\\ufffd\\ufffd\","));
+    assert_contains(text, "\"\\u0022},\\u005c\\u000a\xc3\xa9\\ufffd\\ufffd\\ufffd\\ufffd\\ufffd\\ufffd\",");
 }
 
 static void machines_are_aligned_by_their_wall_clocks(void **state)
 {
-    (void)state;
     xr_spool *here = open_spool(0, 10);
     xr_spool *there = open_spool(1, 10);
     there->header.boot_id[0] = '!';
@@ -153,7 +146,7 @@ static void machines_are_aligned_by_their_wall_clocks(void **state)
     add_call(there, 4000, 5000);
     xr_spool_close(there);
     finish(here);
-    assert_non_null(strstr(text, "\"name\":\"all_reduce\",\"pid\":1,\"ts\":4.000,"));
+    assert_contains(text, "\"name\":\"all_reduce\",\"pid\":1,\"ts\":4.000,");
 }
 
 /* A second process that joins, records one call, and stops itself. */
@@ -187,7 +180,6 @@ static void assert_rank_was_kept(void)
 
 static void a_killed_rank_loses_nothing(void **state)
 {
-    (void)state;
     int ranks = 0;
     kill_rank(start_stuck_rank());
     assert_ok(xrun_trace_collector_close(collector, &ranks));
@@ -197,7 +189,6 @@ static void a_killed_rank_loses_nothing(void **state)
 
 static void a_failed_job_does_not_wait_for_a_stuck_rank(void **state)
 {
-    (void)state;
     pid_t child = start_stuck_rank();
     xrun_status status = xr_collector_close_now(collector);
     kill_rank(child);
@@ -207,7 +198,6 @@ static void a_failed_job_does_not_wait_for_a_stuck_rank(void **state)
 
 static void the_file_is_left_to_a_rank_that_still_runs(void **state)
 {
-    (void)state;
     int left = 0;
     int ranks = 0;
     pid_t child = start_stuck_rank();
@@ -220,22 +210,15 @@ static void the_file_is_left_to_a_rank_that_still_runs(void **state)
     assert_rank_was_kept();
 }
 
-static uint32_t next_random(uint32_t *seed)
-{
-    *seed = *seed * 1664525 + 1013904223;
-    return *seed >> 8;
-}
-
 /* A spool may be read while its process is still writing to it. */
 static void torn_records_still_give_json(void **state)
 {
-    (void)state;
     uint32_t seed = 1;
     xr_spool *spool = open_spool(0, 2000);
     for (int i = 0; i < 2500; i++) {
         xr_record record;
         for (size_t at = 0; at < sizeof(record); at++)
-            ((uint8_t *)&record)[at] = (uint8_t)(next_random(&seed) % (i % 2 == 0 ? 256 : 3));
+            ((uint8_t *)&record)[at] = (uint8_t)(test_random(&seed) % (i % 2 == 0 ? 256 : 3));
         record.kind %= 6;
         xr_spool_append(spool, &record);
     }
@@ -250,7 +233,6 @@ static void torn_records_still_give_json(void **state)
 
 static void a_damaged_trace_is_read_or_refused(void **state)
 {
-    (void)state;
     xr_spool *first = open_spool(0, 2);
     xr_spool *second = open_spool(1, 2);
     for (int64_t i = 0; i < 3; i++) {
@@ -266,9 +248,9 @@ static void a_damaged_trace_is_read_or_refused(void **state)
     for (int round = 0; round < 500; round++) {
         FILE *file = fopen(path, "w");
         assert_non_null(file);
-        fwrite(text, 1, round % 10 == 0 ? next_random(&seed) % length : length, file);
-        fseek(file, (long)(next_random(&seed) % length), SEEK_SET);
-        fputc(noise[next_random(&seed) % (sizeof(noise) - 1)], file);
+        fwrite(text, 1, round % 10 == 0 ? test_random(&seed) % length : length, file);
+        fseek(file, (long)(test_random(&seed) % length), SEEK_SET);
+        fputc(noise[test_random(&seed) % (sizeof(noise) - 1)], file);
         fclose(file);
         xrun_trace_rank rank;
         xrun_trace_op op;

@@ -29,11 +29,6 @@ static void on_fake_gpus(int size, void (*body)(test_rank *self))
               body);
 }
 
-static void assert_contains(const char *text, const char *words)
-{
-    assert_true(text != NULL && strstr(text, words) != NULL);
-}
-
 static void assert_nothing_leaks(test_rank *self)
 {
     xrun_shutdown(self->context);
