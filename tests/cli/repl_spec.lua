@@ -122,4 +122,10 @@ describe("the prompt, with piped input,", function()
     local prose = pipe("help(xr.tensor('f32', 1))"):match("^Tensors\n\n(.-)\n`xr.tensor")
     assert.is_nil(prose:find(("[^\n]"):rep(100)))
   end)
+
+  it("gives a call's own text as help, not a link to it", function()
+    for name, text in pairs { time = "`median`", bind = "`memory_bound`", info = "`allocated_bytes`" } do
+      assert.matches(text, shell.xrun({ "-n", 1 }, { stdin = ("help %q"):format(name) }).stdout, 1, true)
+    end
+  end)
 end)

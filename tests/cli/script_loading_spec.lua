@@ -51,6 +51,13 @@ describe("a script", function()
     )
   end)
 
+  it("requires a folder beside it, however it is named", function()
+    shell.write_tree(folder, { ["beside/init.lua"] = "return 7", ["job.lua"] = 'print((require "beside"))' })
+    for _, name in ipairs { "job.lua", "./job.lua", folder .. "/job.lua" } do
+      assert.equal("7\n", shell.xrun({ "-n", 1, name }, { cwd = folder }).stdout, name)
+    end
+  end)
+
   it("runs on 64 ranks", function()
     local chunk = "local x = xr.tensor('i32', 1):fill(1) world:all_reduce(x) print(x:totable()[1])"
     assert.same({ status = 0, stdout = ("64\n"):rep(64), stderr = "" }, shell.xrun { "-n", 64, "-e", chunk })

@@ -18,6 +18,11 @@ describe("the command line", function()
     end
   end)
 
+  it("lists an option's spellings on one line", function()
+    assert.matches("-n, --ranks N ", shell.xrun({ "--help" }).stdout, 1, true)
+    assert.matches("-o, --output FILE ", shell.xrun({ "trace", "record", "--help" }).stdout, 1, true)
+  end)
+
   for _, case in ipairs {
     { "Did you mean '--timeout'", "--timeuot", "3" },
     { "Did you mean 'xrun test'", "tset" },

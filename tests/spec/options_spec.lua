@@ -1,20 +1,20 @@
 -- An option is honoured or refused, and never dropped.
-local helpers = require "tests.spec.support.helpers"
+local t = require "tests.spec.support.helpers"
 local xr = require "xrun"
 
-local it = helpers.scoped(it)
+local it = t.scoped(it)
 
 describe("options", function()
   it("queue a tensor's copies on a stream", function()
     local side = xr.stream()
     local x = xr.tensor("f32", { 2, 2 }):set({ 1, 2, 3, 4 }, side)
-    helpers.holds(x:to("f16", side), { 1, 2, 3, 4 })
-    helpers.holds(x:shard(1, 2, { stream = side }), { 2, 4 })
-    helpers.holds(x:transpose(side), { 1, 3, 2, 4 })
+    t.holds(x:to("f16", side), { 1, 2, 3, 4 })
+    t.holds(x:shard(1, 2, { stream = side }), { 2, 4 })
+    t.holds(x:transpose(side), { 1, 3, 2, 4 })
     side:close()
-    helpers.raises("closed", "the stream", x.to, x, "f16", side)
-    helpers.raises("closed", "the stream", x.shard, x, 0, 2, side)
-    helpers.raises("closed", "the stream", x.transpose, x, side)
+    t.raises("closed", "the stream", x.to, x, "f16", side)
+    t.raises("closed", "the stream", x.shard, x, 0, 2, side)
+    t.raises("closed", "the stream", x.transpose, x, side)
   end)
 
   it("queue a change of NVFP4 layout on a stream", function()
@@ -22,17 +22,17 @@ describe("options", function()
     local swizzled = linear:to("swizzled", side)
     assert.equal(0, swizzled:dequantize({ stream = side }):compare(linear:dequantize()).wrong)
     side:close()
-    helpers.raises("closed", "the stream", linear.to, linear, "swizzled", side)
+    t.raises("closed", "the stream", linear.to, linear, "swizzled", side)
   end)
 
   it("of matmul cannot name two dtypes for the product", function()
     local a, out = xr.tensor("f16", { 8, 8 }):fill(1), xr.tensor("f16", { 8, 8 })
-    helpers.raises("argument", "out is f16, not f32", xr.matmul, a, a, { out = out, output = "f32" })
-    helpers.holds(out, 0)
-    helpers.holds(xr.matmul(a, a, { out = out, output = "half" }), 8)
+    t.raises("argument", "out is f16, not f32", xr.matmul, a, a, { out = out, output = "f32" })
+    t.holds(out, 0)
+    t.holds(xr.matmul(a, a, { out = out, output = "half" }), 8)
   end)
 
   it("of a sweep are checked before it starts", function()
-    helpers.raises("argument", "comm must be a communicator", xr.bench.sweep, error, { comm = 5 })
+    t.raises("argument", "comm must be a communicator", xr.bench.sweep, error, { comm = 5 })
   end)
 end)
