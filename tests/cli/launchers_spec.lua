@@ -78,8 +78,10 @@ describe("a launcher's variables", function()
     finally(release)
     local code = [[world:barrier()
       local network = io.open("/proc/net/tcp"):read "*a" .. (io.popen "cat /proc/net/tcp6 2>&1"):read "*a"
-      for inode in io.popen("ls -l /proc/$PPID/fd"):read("*a"):gmatch "socket:%[(%d+)" do
-        assert(not network:find(" " .. inode .. " "), "a TCP socket is open")
+      local lfs = require "lfs"
+      for fd in lfs.dir "/proc/self/fd" do
+        local inode = (lfs.symlinkattributes("/proc/self/fd/" .. fd, "target") or ""):match "socket:%[(%d+)"
+        assert(not (inode and network:find(" " .. inode .. " ")), "a TCP socket is open")
       end]]
     local function errors(nodes, options)
       return cluster.srun(nodes, { "-e", code }, options).stderr
