@@ -57,13 +57,28 @@ static void for_each_plan(xr_machine gpu, xr_gemm_kind kind,
     }
 }
 
+/* A copy must start on a multiple of its size, and its scales must be those of one row, in order. */
+static void check_scales_are_aligned(const xr_gemm_operand *operand, uint64_t k, xr_scale_copy copy)
+{
+    if (operand->format != XRUN_NVFP4)
+        return;
+    uint32_t bytes = copy == XR_COPY_16_SCALES ? 16 : copy == XR_COPY_4_SCALES ? 4 : 2;
+    xr_scale_strides strides = xr_scale_strides_of(operand->layout, (uint32_t)k);
+    assert_int_equal(strides.per_row % bytes, 0);
+    assert_int_equal(k / XR_SCALE_BLOCK % bytes, 0);
+    if (bytes > 4)
+        assert_int_equal(strides.per_piece, 4);
+}
+
 static void check_mma(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_config config)
 {
     xr_mma_plan plan = xr_plan_mma(machine, op, config);
     assert_in_range(plan.blocks, 1, xr_min(machine->blocks, plan.map.tiles));
-    assert_in_range(plan.stages, 1, XR_MMA_STAGES_MAX);
+    assert_in_range(plan.crews, 1, xr_mma_crews_max((int)config.tokens));
+    assert_in_range(plan.stages, plan.crews, XR_MMA_STAGES_MAX);
     assert_in_range(plan.shared_bytes, 1, machine->shared_bytes - XR_MMA_STATIC_BYTES);
-    assert_int_equal(plan.stages % plan.crews, 0);
+    check_scales_are_aligned(&op->a, op->k, plan.scale_copy);
+    check_scales_are_aligned(&op->b, op->k, plan.scale_copy);
     if (plan.fits_mailbox)
         assert_in_range((uint64_t)plan.blocks * plan.mailbox.block_packets, op->m * op->n / 8,
                         XR_MAILBOX_PACKETS);

@@ -71,7 +71,7 @@ struct RingCursor {
     uint32_t stage = 0;
     uint32_t parity = 0;
 
-    /* `step` divides `stages`. */
+    /* `step` is at most `stages`. */
     XR_DEVICE void advance(uint32_t stages, uint32_t step = 1)
     {
         stage += step;
@@ -86,12 +86,10 @@ template <int Stages> struct RingBarriers {
     Barrier full[Stages];
     Barrier empty[Stages];
 
-    XR_DEVICE void init(uint32_t loading_threads, uint32_t multiplying_warps)
+    XR_DEVICE void init(uint32_t stage, uint32_t loading_threads, uint32_t multiplying_warps)
     {
-        for (int i = 0; i < Stages; i++) {
-            full[i].init(loading_threads);
-            empty[i].init(multiplying_warps);
-        }
+        full[stage].init(loading_threads);
+        empty[stage].init(multiplying_warps);
     }
 
     XR_DEVICE void wait_until_full(RingCursor cursor)

@@ -3,7 +3,8 @@
  *
  * A code's three magnitude bits, laid across the boundary of exponent and mantissa, already are its value as
  * a 16-bit float, times 2^-14 (f16) or 2^-126 (bf16); 0.5 becomes a subnormal. One packed multiplication by
- * the prepared scale then gives code * scale / 2^7, which has at most six significant bits.
+ * the prepared scale then gives code * scale / 2^14: at most six significant bits, and none below the
+ * smallest subnormal f16.
  *
  * Masks pick the same nibble from both halves of a word, so pair j holds values j and j + 4 of its eight. A
  * dot product does not care, as long as the other operand is paired likewise.
@@ -48,7 +49,7 @@ template <> struct Nvfp4Decoder<XRUN_F16> {
     /* From the two low bytes. A scale has no sign. */
     static XR_DEVICE Scales prepare(uint32_t bytes)
     {
-        return __hmul2(__habs2(bit_cast<__half2>(e4m3_to_f16(bytes))), __float2half2_rn(0x1p7F));
+        return __habs2(bit_cast<__half2>(e4m3_to_f16(bytes)));
     }
 
     /*
@@ -75,7 +76,7 @@ template <> struct Nvfp4Decoder<XRUN_BF16> {
     static XR_DEVICE Scales prepare(uint32_t bytes)
     {
         auto small = bit_cast<__nv_bfloat162>(e4m3_to_f16(bytes) >> 3 & 0x0FF00FF0);
-        return __hmul2(__hmul2(small, __float2bfloat162_rn(0x1p112F)), __float2bfloat162_rn(0x1p119F));
+        return __hmul2(__hmul2(small, __float2bfloat162_rn(0x1p112F)), __float2bfloat162_rn(0x1p112F));
     }
 
     /* An integer multiplication copies a nibble to the sign's place and the magnitude's: 13 operations a

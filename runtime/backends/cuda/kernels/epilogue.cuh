@@ -18,6 +18,32 @@ XR_DEVICE void deliver(const xr_result &result, uint64_t offset, uint64_t end, u
     store_packet(result.sum + offset, end - offset, sum);
 }
 
+/* The same for a product, whose packets are whole and aligned. The residual is fetched before the sum is
+ * known.
+ */
+class Delivery
+{
+  public:
+    XR_DEVICE Delivery(const xr_result &result, uint64_t offset)
+        : address_(result.sum + offset), dtype_(result.dtype), adds_(result.residual != nullptr),
+          residual_(adds_ ? __ldcg(reinterpret_cast<const uint4 *>(result.residual + offset)) : uint4{})
+    {
+    }
+
+    XR_DEVICE void store(uint4 sum) const
+    {
+        if (__builtin_expect(adds_, 0))
+            sum = Values().add(sum, dtype_).add(residual_, dtype_).round_to_16_bits(dtype_);
+        __stcg(reinterpret_cast<uint4 *>(address_), sum);
+    }
+
+  private:
+    char *address_;
+    xrun_dtype dtype_;
+    bool adds_;
+    uint4 residual_;
+};
+
 XR_DEVICE float sum_over_block(float value)
 {
     __shared__ float of_warp[XR_BLOCK_THREADS / 32];

@@ -53,7 +53,7 @@ template <int Threads> class TileExchange
         uint32_t first = min(link_.rank * slice, tile.packets());
         uint32_t owned = min(slice, tile.packets() - first);
 
-        scatter(tile, slice, first + owned);
+        scatter(tile, slice);
         tile.release();
         meet();
         if (link_.multicast != nullptr)
@@ -94,20 +94,28 @@ template <int Threads> class TileExchange
             fence_aliases();
     }
 
-    /* Starts at the next rank's slice, so that the ranks do not all store to the same one at once. */
-    template <class Tile> XR_DEVICE void scatter(const Tile &tile, uint32_t slice, uint32_t start) const
+    /*
+     * A warp moves a part of one slice at a time, so that its packets cost no arithmetic. The parts go to
+     * each owner in turn, from the next rank on: the ranks do not all store to the same one at once.
+     */
+    template <class Tile> XR_DEVICE void scatter(const Tile &tile, uint32_t slice) const
     {
-        auto rotated = [&](uint32_t i) {
-            return start + i - (start + i < tile.packets() ? 0 : tile.packets());
-        };
-        move_packets<Threads, batch>(
-            thread_, tile.packets(), [&](uint32_t i) { return tile.partial(rotated(i)); },
-            [&](uint32_t i, uint4 partial) {
-                uint32_t index = rotated(i);
-                uint32_t owner = link_.multicast != nullptr ? link_.rank : index / slice;
-                store_relaxed(&area_of(link_.peers[owner]).partials[index + (link_.rank - owner) * slice],
-                              partial);
-            });
+        constexpr int in_flight = Threads < XR_EXCHANGE_THREADS ? 2 * batch : batch;
+        constexpr uint32_t part_packets = 32 * in_flight;
+        uint32_t parts = (slice + part_packets - 1) / part_packets * link_.size;
+#pragma unroll 1
+        for (uint32_t part = thread_ / 32; part < parts; part += Threads / 32) {
+            uint32_t owner = (link_.rank + 1 + part) % link_.size;
+            uint32_t in_slice = part / link_.size * part_packets;
+            uint32_t first = owner * slice + in_slice;
+            uint32_t end = min(owner * slice + min(in_slice + part_packets, slice), tile.packets());
+            xr_packet *target = link_.multicast != nullptr
+                                    ? &area_of(link_.local).partials[first]
+                                    : &area_of(link_.peers[owner]).partials[link_.rank * slice + in_slice];
+            move_packets<32, in_flight>(
+                thread_ % 32, end - min(first, end), [&](uint32_t i) { return tile.partial(first + i); },
+                [&](uint32_t i, uint4 partial) { __stcg(reinterpret_cast<uint4 *>(target + i), partial); });
+        }
     }
 
     template <class Tile>

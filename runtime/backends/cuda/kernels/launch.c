@@ -18,7 +18,6 @@ xr_site xr_site_of(xr_kernels *kernels, const xr_team *team, const xr_workspace_
         return site;
     for (int rank = 0; rank < team->size; rank++)
         site.link.peers[rank] = memory->peers[rank];
-
     site.link.multicast = site.machine.architecture >= 90 ? memory->multicast : NULL;
     return site;
 }

@@ -6,6 +6,7 @@ static xrun_status launch(const xr_site *site, const xr_gemm_op *op, CUfunction 
     xr_mma_params params = {.product = xr_product_of(op),
                             .a = xr_plan_view(&op->a, op->k),
                             .b = xr_plan_view(&op->b, op->k),
+                            .scale_copy = plan->scale_copy,
                             .map = plan->map,
                             .stages = plan->stages,
                             .crews = plan->crews,

@@ -3,74 +3,96 @@
  * wgmma.
  *
  * Weights are the 16-row operand of mma.sync and tokens the 8-wide one. Four warps stream both, in their
- * stored format, through a ring of stages. Crews of other warps take the stages in turn, decode them in
+ * stored format, through a ring of stages. Crews of four other warps take the stages in turn, decode them in
  * registers and multiply. A crew divides K rather than rows, so a narrow strip still fills an SM and each
  * activation is decoded once. Finished packets go straight to the peers' mailboxes; the sums, the residual
  * and the norm follow in the same launch.
  */
 #pragma once
 
-#include "backends/cuda/kernels/barrier.cuh"
 #include "backends/cuda/kernels/epilogue.cuh"
 #include "backends/cuda/kernels/mailbox.cuh"
-#include "backends/cuda/kernels/mma_panel.cuh"
+#include "backends/cuda/kernels/mma_handover.cuh"
+#include "backends/cuda/kernels/mma_loader.cuh"
 
 namespace xr
 {
 
+struct MmaControl {
+    RingBarriers<XR_MMA_STAGES_MAX> ring;
+    HandoverBarriers handover;
+    uint32_t mailbox_set;
+    float alpha;
+
+    /* Four warps call this. Each does one barrier at a time, and every launch waits for them. */
+    XR_DEVICE void init(uint32_t warp)
+    {
+        static_assert(XR_MMA_STAGES_MAX % 4 == 0);
+        if (threadIdx.x % 32 != 0)
+            return;
+#pragma unroll
+        for (uint32_t first = 0; first < XR_MMA_STAGES_MAX; first += 4)
+            ring.init(first + warp, XR_MMA_LOADERS, XR_MMA_CREW_WARPS);
+        handover.init(warp);
+    }
+};
+
 template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
 {
   public:
-    using Barriers = RingBarriers<XR_MMA_STAGES_MAX>;
-
-    XR_DEVICE MmaGemm(const xr_mma_params &params, char *stages, Barriers &barriers)
-        : params_(params), stages_(keep_shared(stages)), barriers_(*keep_shared(&barriers))
+    XR_DEVICE MmaGemm(const xr_mma_params &params, char *stages, MmaControl &control)
+        : params_(params), stages_(stages), control_(control)
     {
     }
 
     XR_DEVICE void run()
     {
-        if (threadIdx.x == 0)
-            barriers_.init(XR_MMA_LOADERS, XR_MMA_CREW_WARPS);
-
-        __syncthreads();
-        if (threadIdx.x < XR_BLOCK_THREADS)
-            prefetch_weights();
-        if (threadIdx.x < multipliers())
-            multiply();
-        else if (params_.product.k % XR_PIECE_DEPTH == 0 || BFormat != XRUN_NVFP4)
-            load<true>();
+        if (threadIdx.x < XR_MMA_LOADERS)
+            load();
         else
-            load<false>();
+            multiply();
+        if (is_fused())
+            receive();
+        normalize_together(params_.link, params_.result, blockDim.x);
     }
 
   private:
     static constexpr int math = AFormat == XRUN_BF16 ? XRUN_BF16 : XRUN_F16;
     static constexpr int crew_threads = 32 * XR_MMA_CREW_WARPS;
     static constexpr int depth_warps = xr_mma_depth_warps(BFormat, Rows);
-    static constexpr int depth = depth_warps * XR_PIECE_DEPTH;
+    static constexpr int depth = depth_warps * XR_MMA_SLICE_DEPTH;
     static constexpr int warp_rows = Rows * depth_warps / XR_MMA_CREW_WARPS;
+    static constexpr int groups = warp_rows / 16;
+    /*
+     * Where there is time to spare, a stage takes two rounds, which swap their sums. That halves the loop:
+     * ranks that share a GPU share its instruction caches too, and each has its own copy of the code.
+     */
+    static constexpr int round_groups = Tokens == 8 && groups == 4 ? 2 : groups;
     static constexpr int row_packets = Rows / 8;
-    static constexpr int round_tokens = xr_mma_round_tokens(Tokens);
     static constexpr int stage_bytes = xr_mma_stage_bytes(AFormat, BFormat, Rows, Tokens);
-    /* With more, memory serves them in any order: the first comes late, and the crews never catch up. */
-    static constexpr int stages_in_flight = Rows == 32 ? 4 : 3;
+    /*
+     * Stages in flight as a launch starts, and one more for the rest of its first tile. With more, memory
+     * serves them in any order: the first comes late, and the crews never catch up.
+     */
+    static constexpr int first_in_flight = Rows == 32 ? 4 : 2;
 
-    using Weights = Panel<BFormat, Rows, depth_warps>;
-    using Activations = Panel<AFormat, Tokens, depth_warps>;
-    using Accumulators = float[warp_rows / 16][Tokens / 8][4];
+    using Weights = Panel<BFormat, Rows, depth>;
+    using Activations = Panel<AFormat, Tokens, depth>;
+    using Sums = Handover<Rows, Tokens, depth_warps>;
+    using Patches = float[Tokens / 8][4];
+    using Accumulators = Patches[groups];
 
     struct Readers {
-        typename Weights::Reader weights{0, warp_first_row(), warp_piece()};
-        typename Activations::Reader activations{Weights::bytes, 0, warp_piece()};
+        PanelReader<Weights> weights{0, warp_first_row(), warp_slice()};
+        PanelReader<Activations> activations{Weights::bytes, 0, warp_slice()};
     };
 
     static XR_DEVICE uint32_t crew()
     {
-        return threadIdx.x / crew_threads;
+        return (threadIdx.x - XR_MMA_LOADERS) / crew_threads;
     }
 
-    static XR_DEVICE uint32_t warp_piece()
+    static XR_DEVICE uint32_t warp_slice()
     {
         return threadIdx.x / 32 % depth_warps;
     }
@@ -80,14 +102,14 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
         return threadIdx.x % crew_threads / 32 / depth_warps * warp_rows;
     }
 
-    XR_DEVICE uint32_t multipliers() const
-    {
-        return params_.crews * crew_threads;
-    }
-
     XR_DEVICE bool is_fused() const
     {
         return params_.link.size > 1;
+    }
+
+    XR_DEVICE Mailbox mailbox() const
+    {
+        return {params_.link, params_.mailbox, control_.mailbox_set};
     }
 
     XR_DEVICE char *stage_at(uint32_t index) const
@@ -114,211 +136,244 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
         return exists ? 2 * (uint64_t{token} * params_.product.n + tile.first_row + row) : nowhere;
     }
 
-    /*
-     * Draws the first stage into L2. The previous kernel may still be writing the weights, but L2 is
-     * coherent: a prefetch cannot go stale.
-     */
-    XR_DEVICE void prefetch_weights() const
+    XR_DEVICE Sums handover(uint32_t count, bool is_last) const
     {
-        constexpr int row_threads = XR_BLOCK_THREADS / Rows;
-        constexpr int bits = xr_format_bits(BFormat);
-        const xr_matrix_view &b = params_.b;
-        xr_strip_tile tile = tile_at(blockIdx.x);
-        uint32_t row = tile.first_row + min(threadIdx.x / row_threads, tile.rows - 1);
-        const char *values = b.values + uint64_t{row} * (params_.product.k / 8 * bits);
-#pragma unroll
-        for (uint32_t first = 0; first < depth_warps; first += row_threads) {
-            uint32_t piece = first + threadIdx.x % row_threads;
-            if (piece >= depth_warps || piece * XR_PIECE_DEPTH >= params_.product.k)
-                break;
-            prefetch_to_l2(values + piece * (XR_PIECE_DEPTH / 8 * bits));
-            if constexpr (BFormat == XRUN_NVFP4)
-                prefetch_to_l2(b.scales + xr_scale_row_offset(b.strides, row) + piece * b.strides.per_piece);
-        }
+        return {stage_at(params_.stages), control_.handover, count, is_last};
     }
 
-    template <bool WholePieces> XR_DEVICE void load()
+    /* The loaders collect the last tile: they are idle by then, and can add each crew's sums as they come. */
+    XR_DEVICE void load()
     {
         RingCursor cursor;
+        uint32_t count = 0;
+        xr_strip_tile tile;
 #pragma unroll 1
-        for (uint32_t index = blockIdx.x; index < params_.map.tiles; index += gridDim.x)
-            load_tile<WholePieces>(tile_at(index), cursor);
+        for (uint32_t index = blockIdx.x;; count++) {
+            tile = tile_at(index);
+            if (params_.scale_copy == XR_COPY_16_SCALES || BFormat != XRUN_NVFP4)
+                load_tile<XR_COPY_16_SCALES>(tile, count == 0, cursor);
+            else if (params_.scale_copy == XR_COPY_4_SCALES)
+                load_tile<XR_COPY_4_SCALES>(tile, count == 0, cursor);
+            else
+                load_tile<XR_COPY_2_SCALES>(tile, count == 0, cursor);
+            index += gridDim.x;
+            if (index >= params_.map.tiles)
+                break;
+        }
+        end_loading();
+        collect(handover(count, true), tile, count);
+    }
+
+    template <xr_scale_copy ScaleCopy>
+    XR_DEVICE void load_tile(xr_strip_tile tile, bool is_first, RingCursor &cursor)
+    {
+        const xr_product &product = params_.product;
+        PanelLoader<Weights, ScaleCopy> weights(stages_, params_.b, product.k, tile.first_row, tile.rows);
+        PanelLoader<Activations, ScaleCopy> activations(stages_ + Weights::bytes, params_.a, product.k,
+                                                        tile.first_token, product.m - tile.first_token);
+        auto left = static_cast<int>(product.k);
+        uint32_t step = 0;
+        if (is_first)
+            sync_group<3>(blockDim.x);
+#pragma unroll 1
+        do {
+            control_.ring.wait_until_empty(cursor);
+            /* Outside the loop, the compiler would put all the address arithmetic after it. */
+            wait_for_previous_kernel();
+            weights.copy(cursor.stage * stage_bytes, step, left);
+            activations.copy(cursor.stage * stage_bytes, step, left);
+            if constexpr (ScaleCopy == XR_COPY_2_SCALES)
+                control_.ring.full[cursor.stage].arrive_after_copies_and_stores();
+            else
+                control_.ring.full[cursor.stage].arrive_after_copies();
+            cursor.advance(params_.stages);
+            step++;
+            if (is_first && step == 1)
+                pace_copies<first_in_flight - 1>();
+            else if (is_first)
+                pace_copies<first_in_flight>();
+        } while ((left -= depth) > 0);
+    }
+
+    XR_DEVICE void end_loading() const
+    {
         if (params_.release_early)
             release_next_kernel();
         for (uint32_t set = 0; set < 2 && is_fused(); set++)
-            Mailbox(params_.link, params_.mailbox, set)
-                .prefetch(threadIdx.x % XR_MMA_LOADERS, XR_MMA_LOADERS);
+            Mailbox(params_.link, params_.mailbox, set).prefetch(threadIdx.x, XR_MMA_LOADERS);
         pace_copies<0>();
     }
 
-    template <bool WholePieces> XR_DEVICE void load_tile(xr_strip_tile tile, RingCursor &cursor)
+    XR_DEVICE void start_crews()
     {
-        const xr_product &product = params_.product;
-        typename Weights::Loader weights(params_.b, product.k, tile.first_row, tile.rows);
-        typename Activations::Loader activations(params_.a, product.k, tile.first_token,
-                                                 min(product.m - tile.first_token, Tokens));
-#pragma unroll 1
-        for (auto left = static_cast<int>(product.k); left > 0; left -= depth) {
-            barriers_.wait_until_empty(cursor);
-            /* Outside the loop, the compiler would put all the address arithmetic after it. */
-            wait_for_previous_kernel();
-            weights.template copy<WholePieces>(stage_at(cursor.stage), left);
-            activations.template copy<WholePieces>(stage_at(cursor.stage) + Weights::bytes, left);
-            if constexpr (WholePieces)
-                barriers_.full[cursor.stage].arrive_after_copies();
-            else
-                barriers_.full[cursor.stage].arrive_after_copies_and_stores();
-            cursor.advance(params_.stages);
-            pace_copies<stages_in_flight - 1>();
+        if (crew() == 0)
+            control_.init(threadIdx.x / 32 % XR_MMA_CREW_WARPS);
+        if (crew() == params_.crews - 1) {
+            xr_strip_tile tile = tile_at(blockIdx.x);
+            prefetch_panel<Weights>(params_.b, params_.product.k, tile.first_row, tile.rows);
         }
+        sync_group<3>(blockDim.x);
     }
 
+    /* The crew that finishes any other tile last collects it, so that the loads never pause. */
     XR_DEVICE void multiply()
     {
-
-        __shared__ uint32_t mailbox_set;
+        start_crews();
         Readers readers;
         RingCursor cursor = {crew()};
-        auto start = static_cast<int>(keep(crew() * depth));
+        uint32_t turn = keep(crew());
         wait_for_previous_kernel();
-        if (is_fused() && threadIdx.x == 0)
-            mailbox_set = Mailbox::choose_set(params_.link);
-        float alpha = full_alpha(params_.product);
-        uint32_t first_packet = 0;
-#pragma unroll 1
-        for (uint32_t index = blockIdx.x; index < params_.map.tiles; index += gridDim.x) {
-            xr_strip_tile tile = tile_at(index);
-            Accumulators sums = {};
-            multiply_tile(sums, readers, cursor, start);
-            if (params_.release_early && index + gridDim.x >= params_.map.tiles)
-                release_next_kernel();
-            add_warps(sums, alpha, index == blockIdx.x, [&](uint32_t packet, uint4 partial) {
-                uint64_t offset = place(tile, packet);
-                if (offset == nowhere)
-                    return;
-                if (is_fused())
-                    Mailbox(params_.link, params_.mailbox, mailbox_set).send(first_packet + packet, partial);
-                else
-                    deliver(params_.result, offset, params_.result.bytes, partial);
-            });
-            first_packet += tile_packets();
+        if (params_.release_early)
+            release_next_kernel();
+        if (threadIdx.x == blockDim.x - 1) {
+            control_.alpha = full_alpha(params_.product);
+            control_.mailbox_set = is_fused() ? Mailbox::choose_set(params_.link) : 0;
         }
-        if (is_fused())
-            receive(Mailbox(params_.link, params_.mailbox, mailbox_set));
-        normalize_together(params_.link, params_.result, multipliers());
+#pragma unroll 1
+        for (uint32_t index = blockIdx.x, count = 0;; index += gridDim.x, count++) {
+            bool is_last = index + gridDim.x >= params_.map.tiles;
+            Sums layers = handover(count, is_last);
+            Accumulators sums = {};
+            turn = multiply_tile(sums, readers, cursor, turn);
+            layers.leave(sums, turn, warp_slice(), warp_first_row());
+            if (is_last)
+                return;
+            if (turn == params_.crews - 1) {
+                collect(layers, tile_at(index), count);
+                layers.release();
+            }
+        }
     }
 
-    /* `start` is where along K the crew's first stage lies. Turns run on from one tile to the next. */
-    XR_DEVICE void multiply_tile(Accumulators &sums, const Readers &readers, RingCursor &cursor, int &start)
+    /*
+     * Takes the tile's steps from `step` on. Turns run on from one tile to the next, so the result is both
+     * the crew's first step there and its place among those that finish here.
+     */
+    XR_DEVICE uint32_t multiply_tile(Accumulators &sums, const Readers &readers, RingCursor &cursor,
+                                     uint32_t step)
     {
-        auto end = static_cast<int>((params_.product.k + depth - 1) / depth * depth);
+        uint32_t steps = (params_.product.k + depth - 1) / depth;
 #pragma unroll 1
-        for (; start < end; start += static_cast<int>(params_.crews * depth)) {
-            barriers_.wait_until_full(cursor);
+        for (; step < steps; step += params_.crews) {
+            control_.ring.wait_until_full(cursor);
             multiply_stage(sums, readers, stage_at(cursor.stage));
-            barriers_.empty[cursor.stage].arrive_as_warp();
+            control_.ring.empty[cursor.stage].arrive_as_warp();
             cursor.advance(params_.stages, params_.crews);
         }
-        start -= end;
+        return step - steps;
     }
 
     static XR_DEVICE void multiply_stage(Accumulators &sums, const Readers &readers, const char *stage)
     {
-        Fragment tokens[Tokens / 8];
-        readers.activations.template read<math, BFormat == XRUN_NVFP4>(tokens, stage, 0);
-#pragma unroll
-        for (int i = 0; i < warp_rows / 16; i++) {
-            Fragment rows[2];
-            readers.weights.template read<math, false>(rows, stage, 16 * i);
-#pragma unroll
-            for (int j = 0; j < 4; j++) {
-                uint4 a = {rows[0].low.at[j], rows[1].low.at[j], rows[0].high.at[j], rows[1].high.at[j]};
-#pragma unroll
-                for (int t = 0; t < Tokens / 8; t++)
-                    mma<math == XRUN_BF16>(sums[i][t], a, {tokens[t].low.at[j], tokens[t].high.at[j]});
-            }
+        if constexpr (Tokens <= 16) {
+            multiply_fragments<0, 2>(sums, readers, stage);
+        } else {
+            /* The fence keeps the second half's values out of registers until the first is done. */
+            multiply_fragments<0, 1>(sums, readers, stage);
+            __syncwarp();
+            multiply_fragments<1, 1>(sums, readers, stage);
         }
     }
 
-    /* Where a warp leaves one sum for the others, after the ring; the flip keeps its stores in different
-     * banks. */
-    XR_DEVICE float *handover(uint32_t layer, uint32_t token, uint32_t row) const
+    template <int First, int Count>
+    static XR_DEVICE void multiply_fragments(Accumulators &sums, const Readers &readers, const char *stage)
     {
-        return reinterpret_cast<float *>(stage_at(params_.stages)) + (layer * round_tokens + token) * Rows +
-               (row ^ token % 8 / 2 * 8);
-    }
-
-    /* Adds the warps' sums in a fixed order. Each packet goes to `emit(packet, partial)`. */
-    template <class Emit>
-    XR_DEVICE void add_warps(const Accumulators &sums, float alpha, bool is_first, Emit emit) const
-    {
-        uint32_t layer = crew() * depth_warps + warp_piece();
-        uint32_t lane = threadIdx.x % 32;
+        Fragment tokens[Count][Tokens / 8];
 #pragma unroll
-        for (int first = 0; first < Tokens; first += round_tokens) {
-            if (first > 0 || !is_first)
-                sync_group(multipliers());
+        for (int t = 0; t < Tokens / 8; t++)
 #pragma unroll
-            for (int i = 0; i < warp_rows / 16; i++)
-#pragma unroll
-                for (int t = 0; t < round_tokens / 8; t++)
-#pragma unroll
-                    for (int j = 0; j < 4; j++)
-                        handover(layer, lane % 4 * 2,
-                                 warp_first_row() + 16 * i + j / 2 * 8 + lane / 4)[(8 * t + j % 2) * Rows] =
-                            sums[i][first / 8 + t][j];
-            sync_group(multipliers());
+            for (int f = 0; f < Count; f++)
+                tokens[f][t] =
+                    readers.activations.template read<math, Weights::has_scales>(stage, 8 * t, First + f);
 #pragma unroll 1
-            for (uint32_t half = threadIdx.x; half < 2 * round_tokens * row_packets; half += multipliers()) {
-                uint4 partial = add_packet(half, alpha);
-                if (half % 2 == 0)
-                    emit(first * row_packets + half / 2, partial);
-            }
-        }
-    }
-
-    /* Two threads add half a packet each, and the first gets the whole. */
-    XR_DEVICE uint4 add_packet(uint32_t half, float alpha) const
-    {
-        float4 sum = {};
-#pragma unroll 1
-        for (uint32_t layer = 0; layer < params_.crews * depth_warps; layer += depth_warps) {
-            const float *terms = handover(layer, 4 * half / Rows, 4 * half % Rows);
+        for (int row = 0; row < warp_rows; row += 16 * round_groups) {
 #pragma unroll
-            for (int i = 0; i < depth_warps; i++) {
-                float4 term = *reinterpret_cast<const float4 *>(terms + i * round_tokens * Rows);
-                sum = {sum.x + term.x, sum.y + term.y, sum.z + term.z, sum.w + term.w};
+            for (int i = 0; i < round_groups; i++) {
+#pragma unroll
+                for (int f = 0; f < Count; f++)
+                    multiply_group(
+                        sums[i], readers.weights.template read<math, false>(stage, row + 16 * i, First + f),
+                        readers.weights.template read<math, false>(stage, row + 16 * i + 8, First + f),
+                        tokens[f]);
+                if constexpr (round_groups < groups)
+                    swap(sums[i], sums[i + round_groups]);
             }
         }
-        uint32_t low = round_pair(alpha * sum.x, alpha * sum.y, params_.result.dtype);
-        uint32_t high = round_pair(alpha * sum.z, alpha * sum.w, params_.result.dtype);
-        return {low, high, __shfl_down_sync(~0U, low, 1), __shfl_down_sync(~0U, high, 1)};
     }
 
-    XR_DEVICE void receive(Mailbox mailbox) const
+    static XR_DEVICE void multiply_group(Patches &sums, Fragment upper, Fragment lower,
+                                         const Fragment (&tokens)[Tokens / 8])
     {
-        mailbox.receive(
-            multipliers(), params_.result.dtype,
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+            uint4 a = {upper.low.at[j], lower.low.at[j], upper.high.at[j], lower.high.at[j]};
+#pragma unroll
+            for (int t = 0; t < Tokens / 8; t++)
+                mma<math == XRUN_BF16>(sums[t], a, {tokens[t].low.at[j], tokens[t].high.at[j]});
+        }
+    }
+
+    static XR_DEVICE void swap(Patches &a, Patches &b)
+    {
+        Patches held;
+        memcpy(held, a, sizeof(held));
+        memcpy(a, b, sizeof(held));
+        memcpy(b, held, sizeof(held));
+    }
+
+    /* Stores or sends the block's tile that follows `count` others. Whatever can be is done before the wait.
+     */
+    XR_DEVICE void collect(const Sums &layers, xr_strip_tile tile, uint32_t count) const
+    {
+        static_assert(XR_MMA_LOADERS == crew_threads);
+#pragma unroll 1
+        for (uint32_t packet = threadIdx.x % crew_threads; packet < tile_packets(); packet += crew_threads) {
+            uint64_t offset = place(tile, packet);
+            if (offset == nowhere)
+                continue;
+            auto partial = [&] {
+                Values sum = layers.collect(params_.crews, packet / row_packets, packet % row_packets * 8);
+#pragma unroll
+                for (float &value : sum.at)
+                    value *= control_.alpha;
+                return sum.round_to_16_bits(params_.result.dtype);
+            };
+            if (is_fused()) {
+                uint4 own = partial();
+                mailbox().send(count * tile_packets() + packet, own);
+            } else {
+                Delivery delivery(params_.result, offset);
+                delivery.store(partial());
+            }
+        }
+    }
+
+    XR_DEVICE void receive() const
+    {
+        __syncthreads();
+        mailbox().receive(
+            blockDim.x, params_.result.dtype,
             [&](uint32_t index) {
                 uint32_t tile = blockIdx.x + index / tile_packets() * gridDim.x;
                 return tile < params_.map.tiles ? place(tile_at(tile), index % tile_packets()) : nowhere;
             },
-            [&](uint64_t offset, uint4 sum) { deliver(params_.result, offset, params_.result.bytes, sum); });
+            [&](uint64_t offset, uint4 sum) { Delivery(params_.result, offset).store(sum); });
     }
 
     const xr_mma_params &params_;
     char *stages_;
-    Barriers &barriers_;
+    MmaControl &control_;
 };
 
 } // namespace xr
 
 #define XR_DEFINE_MMA_KERNEL(rows, tokens, name, a_format, b_format)                                         \
-    extern "C" __global__ void __launch_bounds__(xr_mma_threads(xr_mma_crews_max(XR_ARCHITECTURE, tokens)),  \
-                                                 1)                                                          \
+    extern "C" __global__ void __launch_bounds__(xr_mma_threads(xr_mma_crews_max(tokens)), 1)                \
         xr_mma_##name##_##rows##x##tokens(const __grid_constant__ xr_mma_params params)                      \
     {                                                                                                        \
         extern __shared__ __align__(128) char stages[];                                                      \
-        __shared__ xr::RingBarriers<XR_MMA_STAGES_MAX> barriers;                                             \
-        xr::MmaGemm<a_format, b_format, rows, tokens>(params, stages, barriers).run();                       \
+        __shared__ xr::MmaControl control;                                                                   \
+        xr::MmaGemm<a_format, b_format, rows, tokens>(params, xr::keep_shared(stages),                       \
+                                                      *xr::keep_shared(&control))                            \
+            .run();                                                                                          \
     }

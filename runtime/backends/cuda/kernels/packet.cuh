@@ -56,6 +56,11 @@ struct Values {
     {
         if (dtype == XRUN_F32)
             return bit_cast<uint4>(make_float4(at[0], at[1], at[2], at[3]));
+        return round_to_16_bits(dtype);
+    }
+
+    XR_DEVICE uint4 round_to_16_bits(xrun_dtype dtype) const
+    {
         return {round_pair(at[0], at[1], dtype), round_pair(at[2], at[3], dtype),
                 round_pair(at[4], at[5], dtype), round_pair(at[6], at[7], dtype)};
     }

@@ -138,11 +138,15 @@ typedef struct {
     uint32_t tiles; /* strips times groups of tokens */
 } xr_strip_map;
 
+/* How many scales the mma kernel can copy at once. Two need plain loads, which block. */
+typedef enum { XR_COPY_16_SCALES, XR_COPY_4_SCALES, XR_COPY_2_SCALES } xr_scale_copy;
+
 typedef struct {
     xr_product product;
     xr_matrix_view a, b;
+    xr_scale_copy scale_copy;
     xr_strip_map map;
-    uint32_t stages; /* a multiple of `crews` */
+    uint32_t stages; /* at least `crews` */
     uint32_t crews;
     uint32_t release_early;
     xr_mailbox_shape mailbox;

@@ -16,27 +16,39 @@ static xr_strip_map map_strips(const xr_machine *machine, const xr_gemm_op *op, 
                           .tiles = (uint32_t)(strips * groups)};
 }
 
-/* Takes as many crews as can each have two stages. */
+/* Takes as many crews as leave a stage to load while each holds one. */
 static void size_ring(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_config config,
                       xr_mma_plan *plan)
 {
     int rows = (int)config.rows;
     int tokens = (int)config.tokens;
     uint32_t stage_bytes = (uint32_t)xr_mma_stage_bytes(op->a.format, op->b.format, rows, tokens);
-    for (plan->crews = (uint32_t)xr_mma_crews_max(machine->architecture, tokens);; plan->crews--) {
-        uint32_t handover_bytes =
-            (uint32_t)xr_mma_handover_bytes(op->b.format, rows, tokens, (int)plan->crews);
-        uint32_t room = machine->shared_bytes - XR_MMA_STATIC_BYTES - handover_bytes;
-        plan->stages = (uint32_t)xr_min(XR_MMA_STAGES_MAX, room / stage_bytes) / plan->crews * plan->crews;
-        plan->shared_bytes = plan->stages * stage_bytes + handover_bytes;
-        if (plan->stages >= 2 * plan->crews || plan->crews == 1)
+    uint32_t handover_bytes = (uint32_t)xr_mma_handover_bytes(op->b.format, rows, tokens);
+    for (plan->crews = (uint32_t)xr_mma_crews_max(tokens);; plan->crews--) {
+        uint32_t room = machine->shared_bytes - XR_MMA_STATIC_BYTES - plan->crews * handover_bytes;
+        plan->stages = (uint32_t)xr_min(XR_MMA_STAGES_MAX, room / stage_bytes);
+        plan->shared_bytes = plan->stages * stage_bytes + plan->crews * handover_bytes;
+        if (plan->stages > plan->crews || plan->crews == 1)
             return;
     }
 }
 
+static bool has_swizzled_scales(const xr_gemm_operand *operand)
+{
+    return operand->format == XRUN_NVFP4 && operand->layout == XRUN_SCALES_SWIZZLED;
+}
+
+static xr_scale_copy widest_scale_copy(const xr_gemm_op *op)
+{
+    if (op->k % XR_PIECE_DEPTH != 0)
+        return XR_COPY_2_SCALES;
+    bool is_linear = !has_swizzled_scales(&op->a) && !has_swizzled_scales(&op->b);
+    return is_linear && op->k / XR_SCALE_BLOCK % 16 == 0 ? XR_COPY_16_SCALES : XR_COPY_4_SCALES;
+}
+
 xr_mma_plan xr_plan_mma(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_config config)
 {
-    xr_mma_plan plan = {.map = map_strips(machine, op, config)};
+    xr_mma_plan plan = {.map = map_strips(machine, op, config), .scale_copy = widest_scale_copy(op)};
     plan.blocks = (uint32_t)xr_min(plan.map.tiles, machine->blocks);
     size_ring(machine, op, config, &plan);
 

@@ -41,6 +41,7 @@ typedef struct {
     uint32_t stages;
     uint32_t shared_bytes;
     xr_strip_map map;
+    xr_scale_copy scale_copy;
     xr_mailbox_shape mailbox;
     bool fits_mailbox; /* if not, an all-reduce must follow the kernel */
 } xr_mma_plan;

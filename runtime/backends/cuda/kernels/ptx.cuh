@@ -31,6 +31,14 @@ template <class T> XR_DEVICE T *keep_shared(T *pointer)
     return static_cast<T *>(__cvta_shared_to_generic(keep(shared_address(pointer))));
 }
 
+/* pointer + count * stride, which the compiler can neither merge with constants nor turn into a running sum.
+ */
+XR_DEVICE const char *advanced(const char *pointer, uint32_t count, uint32_t stride)
+{
+    asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(count), "r"(stride));
+    return pointer;
+}
+
 /* Returns when the kernels before this one have ended. Until then, memory may only be prefetched. */
 XR_DEVICE void wait_for_previous_kernel()
 {
@@ -115,15 +123,16 @@ XR_DEVICE void prefetch_to_l2(const void *address)
  * Does nothing unless `wanted`. Unless the source `exists`, it reads nothing and writes zeros. It takes no
  * cache policy: with one, ptxas 13.0 can emit an illegal instruction.
  */
-template <int Bytes> XR_DEVICE void copy_async(void *shared, const void *global, bool exists, bool wanted)
+template <int Bytes>
+XR_DEVICE void copy_async(uint32_t shared, const void *global, bool exists, bool wanted = true)
 {
 #define XR_COPY(cache)                                                                                       \
     asm volatile("{\n"                                                                                       \
                  ".reg .pred absent, wanted;\n"                                                              \
                  "setp.eq.u32 absent, %2, 0;\n"                                                              \
                  "setp.ne.u32 wanted, %4, 0;\n"                                                              \
-                 "@wanted cp.async." cache ".shared.global.L2::128B [%0], [%1], %3, absent;\n"               \
-                 "}" ::"r"(shared_address(shared)),                                                          \
+                 "@wanted cp.async." cache ".shared.global [%0], [%1], %3, absent;\n"                        \
+                 "}" ::"r"(shared),                                                                          \
                  "l"(global), "r"(uint32_t{exists}), "n"(Bytes), "r"(uint32_t{wanted})                       \
                  : "memory")
     if constexpr (Bytes == 16)

@@ -22,11 +22,14 @@
     X(128, 64, __VA_ARGS__) X(128, 128, __VA_ARGS__) X(256, 128, __VA_ARGS__)
 
 enum {
-    XR_SCALE_BLOCK = 16, /* values to a scale */
-    XR_PIECE_DEPTH = 64, /* values to a piece of four scales */
-    XR_DECODE_SHIFT = 7, /* decoding gives value / 2^7 */
-    XR_MMA_CREW_WARPS = 8,
+    XR_SCALE_BLOCK = 16,      /* values to a scale */
+    XR_PIECE_DEPTH = 64,      /* values to a piece of four scales */
+    XR_DECODE_SHIFT = 14,     /* decoding gives value / 2^14 */
+    XR_MMA_SLICE_DEPTH = 128, /* values of a row that a warp multiplies at a time */
+    XR_MMA_CREW_WARPS = 4,
+    XR_MMA_CREWS_MAX = 3,
     XR_MMA_LOADERS = 128,
+    XR_MMA_PATCH_BYTES = 16 * 8 * 4 + 32, /* the sums of one instruction, padded against bank conflicts */
     XR_MMA_STAGES_MAX = 8,
     XR_MMA_STATIC_BYTES = 256, /* of shared memory beside the stages */
 
@@ -43,48 +46,48 @@ XR_FORMULA int xr_format_bits(int format)
     return format == XRUN_NVFP4 ? 4 : format == XRUN_E4M3 ? 8 : 16;
 }
 
-/* Decoding hides its latencies only with two crews. Wide tiles, and code for sm_80, need too many registers
- * for that. */
-XR_FORMULA int xr_mma_crews_max(int architecture, int tokens)
+/* More crews hide more latency, but leave each thread fewer registers. */
+XR_FORMULA int xr_mma_crews_max(int tokens)
 {
-    return architecture >= 90 && tokens <= 16 ? 2 : 1;
+    return tokens <= 16 ? XR_MMA_CREWS_MAX : 2;
 }
 
 XR_FORMULA int xr_mma_threads(int crews)
 {
-    return 32 * XR_MMA_CREW_WARPS * crews + XR_MMA_LOADERS;
+    return XR_MMA_LOADERS + 32 * XR_MMA_CREW_WARPS * crews;
 }
 
-/* A crew's warps that lie side by side along K, a piece each: as many as keep a stage within 2 KiB of weights
- * a warp. */
+/* A crew's warps that lie side by side along K, a slice each: as many as keep a stage within 16 KiB of
+ * weights. */
 XR_FORMULA int xr_mma_depth_warps(int b_format, int rows)
 {
-    int fit = XR_MMA_CREW_WARPS * 2048 * 8 / (rows * XR_PIECE_DEPTH * xr_format_bits(b_format));
-    return fit < XR_MMA_CREW_WARPS ? fit : XR_MMA_CREW_WARPS;
+    int fit = 16384 * 8 / (rows * XR_MMA_SLICE_DEPTH * xr_format_bits(b_format));
+    return fit < 1 ? 1 : fit < XR_MMA_CREW_WARPS ? fit : XR_MMA_CREW_WARPS;
 }
 
-/* The warps add their sums through shared memory, this many tokens at a time. */
-XR_FORMULA int xr_mma_round_tokens(int tokens)
+/* For each crew. */
+XR_FORMULA int xr_mma_handover_bytes(int b_format, int rows, int tokens)
 {
-    return tokens <= 16 ? tokens : 8;
+    return xr_mma_depth_warps(b_format, rows) * (rows / 16) * (tokens / 8) * XR_MMA_PATCH_BYTES;
 }
 
-XR_FORMULA int xr_mma_handover_bytes(int b_format, int rows, int tokens, int crews)
+/* An odd multiple of 16, against bank conflicts. */
+XR_FORMULA int xr_mma_scale_row_bytes(int format, int depth)
 {
-    return crews * xr_mma_depth_warps(b_format, rows) * xr_mma_round_tokens(tokens) * rows * 4;
+    return format == XRUN_NVFP4 ? depth / XR_SCALE_BLOCK | 16 : 0;
 }
 
-/* One operand's part of a stage. Each row of scales is padded by a word, against bank conflicts. */
-XR_FORMULA int xr_mma_panel_bytes(int format, int rows, int pieces)
+/* One operand's part of a stage. */
+XR_FORMULA int xr_mma_panel_bytes(int format, int rows, int depth)
 {
-    int scale_bytes = format == XRUN_NVFP4 ? 4 * (pieces + 1) : 0;
-    return (rows * (pieces * XR_PIECE_DEPTH * xr_format_bits(format) / 8 + scale_bytes) + 127) / 128 * 128;
+    int row_bytes = depth * xr_format_bits(format) / 8 + xr_mma_scale_row_bytes(format, depth);
+    return (rows * row_bytes + 127) / 128 * 128;
 }
 
 XR_FORMULA int xr_mma_stage_bytes(int a_format, int b_format, int rows, int tokens)
 {
-    int pieces = xr_mma_depth_warps(b_format, rows);
-    return xr_mma_panel_bytes(b_format, rows, pieces) + xr_mma_panel_bytes(a_format, tokens, pieces);
+    int depth = xr_mma_depth_warps(b_format, rows) * XR_MMA_SLICE_DEPTH;
+    return xr_mma_panel_bytes(b_format, rows, depth) + xr_mma_panel_bytes(a_format, tokens, depth);
 }
 
 XR_FORMULA int xr_wgmma_depth(int b_format)

@@ -30,7 +30,6 @@ template <class Stage, int Rows, int Tokens> class WgmmaGemm
     {
         if (threadIdx.x == 0)
             set_up();
-
         __syncthreads();
         if (threadIdx.x == 0)
             prefetch_weights();
@@ -39,11 +38,9 @@ template <class Stage, int Rows, int Tokens> class WgmmaGemm
             release_next_kernel();
         uint32_t warp = warp_uniform(threadIdx.x / 32);
         if (warp < multiplier_warps) {
-
             grow_registers<208>();
             multiply();
         } else {
-
             shrink_registers<88>();
             if (threadIdx.x == 32 * multiplier_warps)
                 load();
@@ -125,7 +122,8 @@ template <class Stage, int Rows, int Tokens> class WgmmaGemm
         prefetch_tensor_map(maps_.a);
         prefetch_tensor_map(maps_.b);
         prefetch_tensor_map(maps_.scales);
-        shared_.barriers.init(1, multiplier_warps);
+        for (uint32_t stage = 0; stage < stages; stage++)
+            shared_.barriers.init(stage, 1, multiplier_warps);
         shared_.tile_full.init(multiplier_warps);
         shared_.tile_empty.init(courier_warps);
         publish_barriers();
