@@ -84,7 +84,7 @@ extern "C" __global__ void __launch_bounds__(XR_BLOCK_THREADS, XR_MAILBOX_BLOCKS
         mailbox.send(index, partial);
         partial = next;
     }
-    mailbox.receive(XR_BLOCK_THREADS, result.dtype, place,
+    mailbox.receive(threadIdx.x, XR_BLOCK_THREADS, result.dtype, place,
                     [&](uint64_t offset, uint4 sum) { deliver(result, offset, result.bytes, sum); });
     normalize_together(params.link, result, XR_BLOCK_THREADS);
 }

@@ -14,6 +14,11 @@ class Barrier
         asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
     }
 
+    XR_DEVICE void arrive()
+    {
+        asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory");
+    }
+
     /* One arrival for the whole warp. It has no branch, which between wgmma instructions would serialise
      * them. */
     XR_DEVICE void arrive_as_warp(bool really = true)
@@ -39,7 +44,7 @@ class Barrier
     XR_DEVICE void arrive_after_copies_and_stores()
     {
         pace_copies<0>();
-        asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory");
+        arrive();
     }
 
     /* Waits for the end of the phase with this parity. On a new barrier, parity 1 passes at once. */

@@ -11,8 +11,8 @@ static const struct {
     xr_gemm_config config;
     double microseconds; /* for one tile and 1024 of K, with NVFP4 on an H200 */
 } candidates[] = {
-    {{XR_GEMM_MMA, 64, 8, "mma_64x8"}, 1.13},          {{XR_GEMM_MMA, 64, 16, "mma_64x16"}, 1.35},
-    {{XR_GEMM_MMA, 32, 16, "mma_32x16"}, 0.85},        {{XR_GEMM_MMA, 128, 32, "mma_128x32"}, 4.45},
+    {{XR_GEMM_MMA, 64, 8, "mma_64x8"}, 1.02},          {{XR_GEMM_MMA, 64, 16, "mma_64x16"}, 1.24},
+    {{XR_GEMM_MMA, 32, 16, "mma_32x16"}, 0.74},        {{XR_GEMM_MMA, 128, 32, "mma_128x32"}, 3.72},
     {{XR_GEMM_WGMMA, 128, 32, "wgmma_128x32"}, 2.95},  {{XR_GEMM_WGMMA, 128, 64, "wgmma_128x64"}, 3.8},
     {{XR_GEMM_WGMMA, 128, 128, "wgmma_128x128"}, 4.9}, {{XR_GEMM_WGMMA, 256, 128, "wgmma_256x128"}, 9.5},
     {{XR_GEMM_CHUNKED, 0, 0, "cublaslt_chunked"}, 0},
@@ -20,9 +20,10 @@ static const struct {
 _Static_assert(XR_COUNT_OF(candidates) <= XR_GEMM_CONFIGS_MAX, "the list of configurations is too short");
 
 /* In microseconds. The wgmma kernel's start includes the pass over the activations. */
-static const double mma_start = 2.7;
+static const double mma_start = 2.0;
+static const double mma_tile_end = 0.5;
 static const double wgmma_start = 3.9;
-static const double tile_end = 0.8;
+static const double wgmma_tile_end = 0.8;
 static const double split_end = 1.3;
 static const double partial_byte = 0.5e-6;
 
@@ -58,7 +59,7 @@ static double estimate(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_
         /* Each group of tokens reads the weights again, which costs more when they are dense. */
         if (op->m > config.tokens)
             multiplying *= xr_format_bits(op->b.format) / 4.0;
-        return mma_start + (double)xr_divide_up(plan.map.tiles, plan.blocks) * (multiplying + tile_end);
+        return mma_start + (double)xr_divide_up(plan.map.tiles, plan.blocks) * (multiplying + mma_tile_end);
     }
     /* Decoding stays with the kernel that does everything in one launch. */
     if (op->m <= DECODE_TOKENS)
@@ -67,7 +68,7 @@ static double estimate(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_
     uint64_t waves =
         xr_divide_up((uint64_t)plan.map.row_tiles * plan.map.token_tiles * plan.map.splits, plan.blocks);
     double adding = plan.map.splits > 1 ? split_end + partial_byte * (double)plan.partial_bytes : 0;
-    return wgmma_start + (double)waves * (multiplying / plan.map.splits + tile_end) + adding;
+    return wgmma_start + (double)waves * (multiplying / plan.map.splits + wgmma_tile_end) + adding;
 }
 
 int xr_plan_choose(const xr_machine *machine, const xr_gemm_op *op)

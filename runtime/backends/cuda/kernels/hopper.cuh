@@ -9,12 +9,6 @@
 namespace xr
 {
 
-/* Tells the assembler that all lanes have the same value, so that it can live in a uniform register. */
-XR_DEVICE uint32_t warp_uniform(uint32_t value)
-{
-    return __shfl_sync(~0U, value, 0);
-}
-
 XR_DEVICE void arrive_expecting(Barrier &barrier, uint32_t bytes)
 {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier.address()), "r"(bytes)

@@ -75,20 +75,21 @@ class Mailbox
     }
 
     /*
-     * The block's first `threads` call this after their sends. `place(index)` is a packet's offset in the
-     * result, or `nowhere` if it was not sent. Each sum goes to `deliver(offset, sum)`.
+     * `threads` threads, numbered by `thread`, call this after their sends. `place(index)` is a packet's
+     * offset in the result, or `nowhere` if it was not sent. Each sum goes to `deliver(offset, sum)`.
      */
     template <class Place, class Deliver>
-    XR_DEVICE void receive(uint32_t threads, xrun_dtype dtype, Place place, Deliver deliver) const
+    XR_DEVICE void receive(uint32_t thread, uint32_t threads, xrun_dtype dtype, Place place,
+                           Deliver deliver) const
     {
         Waiter waiter(link_.signals);
         if (shape_.two_shot) {
-            relay(waiter, threads, dtype, place);
-            take_sums(waiter, threads, place, deliver);
+            relay(waiter, thread, threads, dtype, place);
+            take_sums(waiter, thread, threads, place, deliver);
             return;
         }
 #pragma unroll 1
-        for (uint32_t index = threadIdx.x; index < shape_.block_packets; index += threads) {
+        for (uint32_t index = thread; index < shape_.block_packets; index += threads) {
             uint64_t offset = place(index);
             if (offset != nowhere)
                 deliver(offset, add_partials(waiter, index, dtype));
@@ -125,12 +126,13 @@ class Mailbox
     }
 
     template <class Place>
-    XR_DEVICE void relay(Waiter &waiter, uint32_t threads, xrun_dtype dtype, Place place) const
+    XR_DEVICE void relay(Waiter &waiter, uint32_t thread, uint32_t threads, xrun_dtype dtype,
+                         Place place) const
     {
         uint32_t first_run = (link_.rank + link_.size - blockIdx.x % link_.size) % link_.size;
-        uint32_t run = first_run + threadIdx.x / XR_PACKET_RUN * link_.size;
+        uint32_t run = first_run + thread / XR_PACKET_RUN * link_.size;
 #pragma unroll 1
-        for (uint32_t index = run * XR_PACKET_RUN + threadIdx.x % XR_PACKET_RUN; index < shape_.block_packets;
+        for (uint32_t index = run * XR_PACKET_RUN + thread % XR_PACKET_RUN; index < shape_.block_packets;
              index += threads * link_.size)
             if (place(index) != nowhere)
                 broadcast(link_, offset_of(link_.size, index), seal(add_partials(waiter, index, dtype)));
@@ -155,21 +157,32 @@ class Mailbox
                 complete &= has_arrived(partial);
             return complete;
         });
-        Values sum;
 #pragma unroll
-        for (uint32_t rank = 0; rank < XR_TEAM_SIZE_MAX && rank < link_.size; rank++) {
-            sum.add(unseal(partials[rank]), dtype);
-            store_relaxed(slot + rank * XR_MAILBOX_BYTES, {});
-        }
-        return sum.round(dtype);
+        for (uint32_t rank = 0; rank < XR_TEAM_SIZE_MAX; rank++)
+            if (rank < link_.size)
+                store_relaxed(slot + rank * XR_MAILBOX_BYTES, {});
+        /* One branch on the dtype keeps the instructions that run together, in few cache lines. */
+        if (dtype == XRUN_BF16)
+            return add_arrived<XRUN_BF16>(partials);
+        return dtype == XRUN_F16 ? add_arrived<XRUN_F16>(partials) : add_arrived<XRUN_F32>(partials);
     }
 
-    /* Polls two packets at a time.  */
+    template <xrun_dtype Dtype> XR_DEVICE uint4 add_arrived(const uint4 (&partials)[XR_TEAM_SIZE_MAX]) const
+    {
+        Values sum;
+#pragma unroll
+        for (uint32_t rank = 0; rank < XR_TEAM_SIZE_MAX && rank < link_.size; rank++)
+            sum.add(unseal(partials[rank]), Dtype);
+        return sum.round(Dtype);
+    }
+
+    /* Polls two packets at a time. */
     template <class Place, class Deliver>
-    XR_DEVICE void take_sums(Waiter &waiter, uint32_t threads, Place place, Deliver deliver) const
+    XR_DEVICE void take_sums(Waiter &waiter, uint32_t thread, uint32_t threads, Place place,
+                             Deliver deliver) const
     {
 #pragma unroll 1
-        for (uint32_t index = threadIdx.x; index < shape_.block_packets; index += 2 * threads) {
+        for (uint32_t index = thread; index < shape_.block_packets; index += 2 * threads) {
             char *slots[2];
             uint64_t offsets[2];
             uint4 sums[2] = {{1, 1, 1, 1}, {1, 1, 1, 1}};

@@ -21,6 +21,7 @@ namespace xr
 struct MmaControl {
     RingBarriers<XR_MMA_STAGES_MAX> ring;
     HandoverBarriers handover;
+    Barrier scalars_known;
     uint32_t mailbox_set;
     float alpha;
 
@@ -34,6 +35,8 @@ struct MmaControl {
         for (uint32_t first = 0; first < XR_MMA_STAGES_MAX; first += 4)
             ring.init(first + warp, XR_MMA_LOADERS, XR_MMA_CREW_WARPS);
         handover.init(warp);
+        if (warp == 3)
+            scalars_known.init(1);
     }
 };
 
@@ -207,7 +210,7 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
     XR_DEVICE void start_crews()
     {
         if (crew() == 0)
-            control_.init(threadIdx.x / 32 % XR_MMA_CREW_WARPS);
+            control_.init(warp_uniform(threadIdx.x / 32 % XR_MMA_CREW_WARPS));
         if (crew() == params_.crews - 1) {
             xr_strip_tile tile = tile_at(blockIdx.x);
             prefetch_panel<Weights>(params_.b, params_.product.k, tile.first_row, tile.rows);
@@ -228,6 +231,7 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
         if (threadIdx.x == blockDim.x - 1) {
             control_.alpha = full_alpha(params_.product);
             control_.mailbox_set = is_fused() ? Mailbox::choose_set(params_.link) : 0;
+            control_.scalars_known.arrive();
         }
 #pragma unroll 1
         for (uint32_t index = blockIdx.x, count = 0;; index += gridDim.x, count++) {
@@ -348,11 +352,13 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
         }
     }
 
+    /* The crews get the first packets, and start while the loaders still collect. */
     XR_DEVICE void receive() const
     {
-        __syncthreads();
+        uint32_t thread = threadIdx.x - XR_MMA_LOADERS + (threadIdx.x < XR_MMA_LOADERS ? blockDim.x : 0);
+        control_.scalars_known.wait(0);
         mailbox().receive(
-            blockDim.x, params_.result.dtype,
+            thread, blockDim.x, params_.result.dtype,
             [&](uint32_t index) {
                 uint32_t tile = blockIdx.x + index / tile_packets() * gridDim.x;
                 return tile < params_.map.tiles ? place(tile_at(tile), index % tile_packets()) : nowhere;

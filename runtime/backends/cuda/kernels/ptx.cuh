@@ -26,6 +26,12 @@ XR_DEVICE uint32_t keep(uint32_t value)
     return __shfl_sync(~0U, value, static_cast<int>(threadIdx.x % 32));
 }
 
+/* Tells the assembler that all lanes have the same value, so that it can live in a uniform register. */
+XR_DEVICE uint32_t warp_uniform(uint32_t value)
+{
+    return __shfl_sync(~0U, value, 0);
+}
+
 template <class T> XR_DEVICE T *keep_shared(T *pointer)
 {
     return static_cast<T *>(__cvta_shared_to_generic(keep(shared_address(pointer))));
