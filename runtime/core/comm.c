@@ -332,8 +332,7 @@ static void destroy_childless(xr_comm *comm)
         context->backend->comms.close(comm, drained);
     xr_handle_remove(&context->handles, comm->handle);
     xr_list_remove(&comm->link);
-    free(comm->shared.items);
-    free(comm->shared_sizes);
+    free(comm->shared);
     free(comm);
 }
 

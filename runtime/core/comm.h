@@ -14,8 +14,7 @@ typedef struct {
     const char *no_multicast;   /* why there is none, or NULL */
     uint64_t memory_bytes;      /* one rank's share, on the rank with the least */
     uint64_t control_bytes;     /* ahead of each workspace */
-    bool has_private_workspace; /* for the backend's own all-reduces */
-    uint64_t private_bytes;
+    bool has_private_workspace; /* a control area alone, for the backend's own all-reduces */
 } xr_memory_layout;
 
 typedef struct xr_comm {
@@ -48,8 +47,7 @@ typedef struct xr_comm {
     int64_t stalled_since;
     int64_t doom_seen;
 
-    XR_VECTOR(unsigned char) shared;
-    uint64_t *shared_sizes;
+    uint64_t *shared; /* the result of the last share */
 } xr_comm;
 
 xrun_status xr_comm_find(xrun_context *context, xrun_comm handle, xr_comm **comm);

@@ -111,7 +111,7 @@ xrun_status xr_workspace_make_private(xr_comm *comm)
         return XRUN_OK;
     /* Between two ranks, the switch saves nothing, and its multicast objects are few. */
     xrun_multicast mode = comm->channel.size > 2 ? XRUN_MULTICAST_AUTO : XRUN_MULTICAST_OFF;
-    xrun_status status = make(comm, comm->layout.private_bytes, mode, false, &comm->private_workspace);
+    xrun_status status = make(comm, 0, mode, false, &comm->private_workspace);
     if (status == XRUN_OK || comm->channel.failure != XRUN_OK)
         return status;
     if (comm->channel.rank == 0)

@@ -123,6 +123,26 @@ static void a_graph_replays_sends_and_receives(void **state)
     run_ranks(3, NULL, ring_in_a_graph);
 }
 
+static void share_the_result_again(test_rank *self)
+{
+    unsigned char own = (unsigned char)self->rank;
+    const void *all = &own;
+    const uint64_t *sizes = NULL;
+    uint64_t bytes = 1;
+    for (int round = 0; round < 11; round++) {
+        assert_ok(xrun_share(self->context, self->world, all, bytes, &all, &sizes));
+        assert_int_equal(sizes[self->size - 1], bytes);
+        bytes *= (uint64_t)self->size;
+    }
+    for (uint64_t i = 0; i < bytes; i++)
+        assert_int_equal(((const unsigned char *)all)[i], i % (uint64_t)self->size);
+}
+
+static void a_share_may_send_the_last_result(void **state)
+{
+    run_ranks(3, NULL, share_the_result_again);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -130,6 +150,7 @@ int main(void)
         cmocka_unit_test(sixty_four_ranks_work),
         cmocka_unit_test(a_long_group_meets_single_receives),
         cmocka_unit_test(a_graph_replays_sends_and_receives),
+        cmocka_unit_test(a_share_may_send_the_last_result),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

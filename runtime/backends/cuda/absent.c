@@ -23,9 +23,9 @@ xrun_status xrun_gpu_count(int *count)
     return XRUN_OK;
 }
 
-xrun_status xrun_gpu_bus_id(int device, char *bus_id, size_t capacity)
+xrun_status xrun_gpu_bus_id(int gpu, char *bus_id, size_t capacity)
 {
-    (void)device;
+    (void)gpu;
     if (bus_id != NULL && capacity > 0)
         bus_id[0] = '\0';
     return not_built();

@@ -44,13 +44,13 @@ xrun_status xrun_gpu_count(int *count)
     return XR_CU(&driver, cuDeviceGetCount, count);
 }
 
-xrun_status xrun_gpu_bus_id(int device, char *bus_id, size_t capacity)
+xrun_status xrun_gpu_bus_id(int gpu, char *bus_id, size_t capacity)
 {
     XR_REQUIRE(bus_id);
     xr_driver driver;
     char text[XR_BUS_ID_MAX];
     XR_TRY(xr_driver_load(&driver));
-    XR_TRY(xr_gpu_read_bus_id(&driver, device, text));
+    XR_TRY(xr_gpu_read_bus_id(&driver, gpu, text));
     if (strlen(text) >= capacity)
         return xr_fail(XRUN_ERROR_ARGUMENT, "a bus id needs %zu bytes", strlen(text) + 1);
     snprintf(bus_id, capacity, "%s", text);

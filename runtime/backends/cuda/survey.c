@@ -178,7 +178,6 @@ static void conclude(xr_comm *comm, const abilities *all)
         .memory_bytes = all->memory_bytes,
         .control_bytes = has_team || size == 1 ? xr_kernels_control_bytes(size) : 0,
         .has_private_workspace = has_team,
-        .private_bytes = has_team ? xr_all_reduce_workspace_bytes(size) : 0,
     };
     if (!has_team && size > 1 && !comm->channel.spans_nodes && comm->parent == NULL &&
         comm->channel.rank == 0)

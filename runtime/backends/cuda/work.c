@@ -13,7 +13,7 @@ static xrun_algo choose_algo(const xr_transfer *transfer)
         return XRUN_ALGO_NCCL;
     if (transfer->algo != XRUN_ALGO_AUTO)
         return transfer->algo;
-    return xr_all_reduce_choose(xr_cuda_team(transfer->comm), transfer->workspace, transfer);
+    return xr_all_reduce_choose(xr_cuda_team(transfer->comm), transfer);
 }
 
 /* Collectives keep their order around our own kernels. Sends and receives all start together, at the end. */

@@ -14,12 +14,6 @@ uint64_t xr_kernels_control_bytes(int ranks)
     return xr_round_up(sizeof(xr_control) + 2 * ((uint64_t)ranks + 1) * XR_MAILBOX_BYTES, XR_MIB);
 }
 
-uint64_t xr_all_reduce_workspace_bytes(int ranks)
-{
-    (void)ranks;
-    return 0;
-}
-
 xr_result xr_result_of(void *sum, uint64_t count, xrun_dtype dtype, const xr_epilogue *epilogue)
 {
     uint64_t size = xrun_dtype_size(dtype);
@@ -129,10 +123,8 @@ xrun_status xr_reduce(const xr_site *site, xr_source source, const xr_result *re
     return xr_apply_norm(site, result);
 }
 
-xrun_algo xr_all_reduce_choose(const xr_team *team, const xr_workspace_memory *workspace,
-                               const xr_transfer *transfer)
+xrun_algo xr_all_reduce_choose(const xr_team *team, const xr_transfer *transfer)
 {
-    (void)workspace;
     xr_machine machine = {.ranks = (uint32_t)team->size};
     uint64_t bytes = transfer->count * xrun_dtype_size(transfer->dtype);
     return bytes <= AUTO_BYTES_MAX ? xr_plan_algo(&machine, bytes) : XRUN_ALGO_NCCL;

@@ -24,7 +24,7 @@ static const double mma_start = 2.0;
 static const double mma_tile_end = 0.5;
 static const double wgmma_start = 3.9;
 static const double wgmma_tile_end = 0.8;
-static const double split_end = 1.3;
+static const double each_split = 0.35;
 static const double partial_byte = 0.5e-6;
 
 static bool has_kind(const xr_machine *machine, int a_format, int b_format, xr_gemm_kind kind)
@@ -67,7 +67,8 @@ static double estimate(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_
     xr_wgmma_plan plan = xr_plan_wgmma(machine, op, config);
     uint64_t waves =
         xr_divide_up((uint64_t)plan.map.row_tiles * plan.map.token_tiles * plan.map.splits, plan.blocks);
-    double adding = plan.map.splits > 1 ? split_end + partial_byte * (double)plan.partial_bytes : 0;
+    double adding =
+        plan.map.splits > 1 ? each_split * plan.map.splits + partial_byte * (double)plan.partial_bytes : 0;
     return wgmma_start + (double)waves * (multiplying / plan.map.splits + wgmma_tile_end) + adding;
 }
 

@@ -15,12 +15,8 @@ void xr_kernels_unload(xr_kernels *kernels);
 /* The bytes that a workspace needs ahead of the script's own, for flags, mailboxes and padding. */
 uint64_t xr_kernels_control_bytes(int ranks);
 
-/* The bytes after the control area in the private workspace that a communicator's all-reduces use. */
-uint64_t xr_all_reduce_workspace_bytes(int ranks);
-
 /* Resolves XRUN_ALGO_AUTO for a sum of f32, f16 or bf16; may give XRUN_ALGO_NCCL. All ranks agree. */
-xrun_algo xr_all_reduce_choose(const xr_team *team, const xr_workspace_memory *workspace,
-                               const xr_transfer *transfer);
+xrun_algo xr_all_reduce_choose(const xr_team *team, const xr_transfer *transfer);
 
 /* One-shot or two-shot, for any count and alignment, epilogue included. `*path` names what ran. */
 xrun_status xr_all_reduce_launch(xr_kernels *kernels, const xr_team *team,

@@ -14,6 +14,7 @@
 #include "backends/cuda/kernels/mailbox.cuh"
 #include "backends/cuda/kernels/mma_handover.cuh"
 #include "backends/cuda/kernels/mma_loader.cuh"
+#include "backends/cuda/kernels/mma_multiplier.cuh"
 
 namespace xr
 {
@@ -21,7 +22,7 @@ namespace xr
 struct MmaControl {
     RingBarriers<XR_MMA_STAGES_MAX> ring;
     HandoverBarriers handover;
-    Barrier scalars_known;
+    Barrier scalars_known; /* the two below */
     uint32_t mailbox_set;
     float alpha;
 
@@ -60,17 +61,14 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
     }
 
   private:
-    static constexpr int math = AFormat == XRUN_BF16 ? XRUN_BF16 : XRUN_F16;
+    using Multiplier = StageMultiplier<AFormat, BFormat, Rows, Tokens>;
+    using Weights = typename Multiplier::Weights;
+    using Activations = typename Multiplier::Activations;
+    using Accumulators = typename Multiplier::Accumulators;
+    using Sums = Handover<Rows, Tokens, Multiplier::depth_warps>;
+
     static constexpr int crew_threads = 32 * XR_MMA_CREW_WARPS;
-    static constexpr int depth_warps = xr_mma_depth_warps(BFormat, Rows);
-    static constexpr int depth = depth_warps * XR_MMA_SLICE_DEPTH;
-    static constexpr int warp_rows = Rows * depth_warps / XR_MMA_CREW_WARPS;
-    static constexpr int groups = warp_rows / 16;
-    /*
-     * Where there is time to spare, a stage takes two rounds, which swap their sums. That halves the loop:
-     * ranks that share a GPU share its instruction caches too, and each has its own copy of the code.
-     */
-    static constexpr int round_groups = Tokens == 8 && groups == 4 ? 2 : groups;
+    static constexpr int depth = Weights::depth;
     static constexpr int row_packets = Rows / 8;
     static constexpr int stage_bytes = xr_mma_stage_bytes(AFormat, BFormat, Rows, Tokens);
     /*
@@ -79,30 +77,9 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
      */
     static constexpr int first_in_flight = Rows == 32 ? 4 : 2;
 
-    using Weights = Panel<BFormat, Rows, depth>;
-    using Activations = Panel<AFormat, Tokens, depth>;
-    using Sums = Handover<Rows, Tokens, depth_warps>;
-    using Patches = float[Tokens / 8][4];
-    using Accumulators = Patches[groups];
-
-    struct Readers {
-        PanelReader<Weights> weights{0, warp_first_row(), warp_slice()};
-        PanelReader<Activations> activations{Weights::bytes, 0, warp_slice()};
-    };
-
     static XR_DEVICE uint32_t crew()
     {
         return (threadIdx.x - XR_MMA_LOADERS) / crew_threads;
-    }
-
-    static XR_DEVICE uint32_t warp_slice()
-    {
-        return threadIdx.x / 32 % depth_warps;
-    }
-
-    static XR_DEVICE uint32_t warp_first_row()
-    {
-        return threadIdx.x % crew_threads / 32 / depth_warps * warp_rows;
     }
 
     XR_DEVICE bool is_fused() const
@@ -222,7 +199,7 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
     XR_DEVICE void multiply()
     {
         start_crews();
-        Readers readers;
+        Multiplier multiplier;
         RingCursor cursor = {crew()};
         uint32_t turn = keep(crew());
         wait_for_previous_kernel();
@@ -238,8 +215,8 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
             bool is_last = index + gridDim.x >= params_.map.tiles;
             Sums layers = handover(count, is_last);
             Accumulators sums = {};
-            turn = multiply_tile(sums, readers, cursor, turn);
-            layers.leave(sums, turn, warp_slice(), warp_first_row());
+            turn = multiply_tile(sums, multiplier, cursor, turn);
+            layers.leave(sums, turn, Multiplier::slice(), Multiplier::first_row());
             if (is_last)
                 return;
             if (turn == params_.crews - 1) {
@@ -253,76 +230,18 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
      * Takes the tile's steps from `step` on. Turns run on from one tile to the next, so the result is both
      * the crew's first step there and its place among those that finish here.
      */
-    XR_DEVICE uint32_t multiply_tile(Accumulators &sums, const Readers &readers, RingCursor &cursor,
+    XR_DEVICE uint32_t multiply_tile(Accumulators &sums, const Multiplier &multiplier, RingCursor &cursor,
                                      uint32_t step)
     {
         uint32_t steps = (params_.product.k + depth - 1) / depth;
 #pragma unroll 1
         for (; step < steps; step += params_.crews) {
             control_.ring.wait_until_full(cursor);
-            multiply_stage(sums, readers, stage_at(cursor.stage));
+            multiplier.multiply(sums, stage_at(cursor.stage));
             control_.ring.empty[cursor.stage].arrive_as_warp();
             cursor.advance(params_.stages, params_.crews);
         }
         return step - steps;
-    }
-
-    static XR_DEVICE void multiply_stage(Accumulators &sums, const Readers &readers, const char *stage)
-    {
-        if constexpr (Tokens <= 16) {
-            multiply_fragments<0, 2>(sums, readers, stage);
-        } else {
-            /* The fence keeps the second half's values out of registers until the first is done. */
-            multiply_fragments<0, 1>(sums, readers, stage);
-            __syncwarp();
-            multiply_fragments<1, 1>(sums, readers, stage);
-        }
-    }
-
-    template <int First, int Count>
-    static XR_DEVICE void multiply_fragments(Accumulators &sums, const Readers &readers, const char *stage)
-    {
-        Fragment tokens[Count][Tokens / 8];
-#pragma unroll
-        for (int t = 0; t < Tokens / 8; t++)
-#pragma unroll
-            for (int f = 0; f < Count; f++)
-                tokens[f][t] =
-                    readers.activations.template read<math, Weights::has_scales>(stage, 8 * t, First + f);
-#pragma unroll 1
-        for (int row = 0; row < warp_rows; row += 16 * round_groups) {
-#pragma unroll
-            for (int i = 0; i < round_groups; i++) {
-#pragma unroll
-                for (int f = 0; f < Count; f++)
-                    multiply_group(
-                        sums[i], readers.weights.template read<math, false>(stage, row + 16 * i, First + f),
-                        readers.weights.template read<math, false>(stage, row + 16 * i + 8, First + f),
-                        tokens[f]);
-                if constexpr (round_groups < groups)
-                    swap(sums[i], sums[i + round_groups]);
-            }
-        }
-    }
-
-    static XR_DEVICE void multiply_group(Patches &sums, Fragment upper, Fragment lower,
-                                         const Fragment (&tokens)[Tokens / 8])
-    {
-#pragma unroll
-        for (int j = 0; j < 4; j++) {
-            uint4 a = {upper.low.at[j], lower.low.at[j], upper.high.at[j], lower.high.at[j]};
-#pragma unroll
-            for (int t = 0; t < Tokens / 8; t++)
-                mma<math == XRUN_BF16>(sums[t], a, {tokens[t].low.at[j], tokens[t].high.at[j]});
-        }
-    }
-
-    static XR_DEVICE void swap(Patches &a, Patches &b)
-    {
-        Patches held;
-        memcpy(held, a, sizeof(held));
-        memcpy(a, b, sizeof(held));
-        memcpy(b, held, sizeof(held));
     }
 
     /* Stores or sends the block's tile that follows `count` others. Whatever can be is done before the wait.

@@ -5,12 +5,6 @@
 
 #define XR_DEVICE __device__ __forceinline__
 
-#ifdef __CUDA_ARCH__
-#define XR_ARCHITECTURE (__CUDA_ARCH__ / 10)
-#else
-#define XR_ARCHITECTURE 0
-#endif
-
 namespace xr
 {
 

@@ -35,7 +35,7 @@ xrun_status xrun_barrier(xrun_context *context, xrun_comm comm);
 
 /*
  * Gives every rank each rank's bytes, up to 1 GiB in all. `*all` holds them back to back and `*sizes` their
- * lengths; both belong to the communicator and stay valid until its next share.
+ * lengths; both belong to the communicator and stay valid until its next share returns.
  */
 xrun_status xrun_share(xrun_context *context, xrun_comm comm, const void *mine, uint64_t bytes,
                        const void **all, const uint64_t **sizes);

@@ -12,7 +12,7 @@
 xrun_status xrun_gpu_count(int *count);
 
 /* The PCI address, as "0000:53:00.0", of the visible GPU with this ordinal. Rank r uses GPU r mod count. */
-xrun_status xrun_gpu_bus_id(int device, char *bus_id, size_t capacity);
+xrun_status xrun_gpu_bus_id(int gpu, char *bus_id, size_t capacity);
 
 typedef struct xrun_gpu_driver {
     size_t struct_size;
