@@ -24,7 +24,7 @@ static xrun_status make_room(const xr_channel *channel, uint64_t **sizes)
     if (total > SHARE_MAX)
         return xr_fail(XRUN_ERROR_MEMORY, "the ranks' values add up to more than %s",
                        xr_size_format(SHARE_MAX).text);
-    *sizes = malloc((size_t)channel->size * sizeof(uint64_t) + total + 1);
+    *sizes = calloc(1, (size_t)channel->size * sizeof(uint64_t) + total + 1);
     if (*sizes == NULL)
         return xr_out_of_memory();
     for (int rank = 0; rank < channel->size; rank++)
