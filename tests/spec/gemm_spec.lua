@@ -252,12 +252,14 @@ describe("a GEMM's other calls", function()
   end)
 
   it("choose names the configuration that a plain run uses", function()
-    local gemm = plan(NVFP4)
-    for _, m in ipairs { 1, 200 } do
-      local a, b = layers.random(world, NVFP4, m, 128, 256)
-      local config = gemm:choose(a, b)
-      t.agree(world, config)
-      assert.is_true(gemm:run(a, b):tobytes() == gemm:run(a, b, { config = config }):tobytes())
+    for _, formats in ipairs { NVFP4, { input = "bf16", weight = "bf16" } } do
+      local gemm = plan(formats)
+      for _, m in ipairs { 1, 200 } do
+        local a, b = layers.random(world, formats, m, 128, 256)
+        local config = gemm:choose(a, b)
+        t.agree(world, config)
+        assert.is_true(gemm:run(a, b):tobytes() == gemm:run(a, b, { config = config }):tobytes())
+      end
     end
   end)
 

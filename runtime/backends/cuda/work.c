@@ -44,9 +44,14 @@ static const xr_team *team_of(const xr_gemm_op *op)
     return op->comm == NULL ? NULL : xr_cuda_team(op->comm);
 }
 
+static bool has_peers(const xr_gemm_op *op)
+{
+    return op->comm != NULL && op->comm->channel.size > 1;
+}
+
 static bool needs_nccl(const xr_gemm_op *op)
 {
-    return op->comm != NULL && op->comm->channel.size > 1 && team_of(op) == NULL;
+    return has_peers(op) && team_of(op) == NULL;
 }
 
 /* The part of the op that our kernels run: all of it, or the product that NCCL then sums. */
@@ -65,7 +70,7 @@ static xr_gemm_op own_part(const xr_gemm_op *op)
 static int gemm_choose(xr_backend *backend, const xr_gemm_op *op)
 {
     xr_gemm_op part = own_part(op);
-    return xr_gemm_choose(((xr_cuda *)backend)->kernels, team_of(op), &part);
+    return xr_gemm_choose(((xr_cuda *)backend)->kernels, team_of(op), &part, has_peers(op));
 }
 
 static uint64_t gemm_scratch_bytes(xr_backend *backend, const xr_gemm_op *op)

@@ -154,6 +154,8 @@ static void each_gpu_gets_its_own_kernels(void **state)
     assert_string_equal(chosen(&hopper, XRUN_NVFP4, 32), "wgmma_128x32");
     assert_string_equal(chosen(&hopper, XRUN_NVFP4, 128), "wgmma_128x128");
     assert_string_equal(chosen(&hopper, XRUN_NVFP4, 2048), "wgmma_256x128");
+    assert_string_equal(chosen(&hopper, XRUN_E4M3, 2048), "wgmma_256x128");
+    assert_string_equal(chosen(&hopper, XRUN_BF16, 2048), "wgmma_128x128");
     assert_string_equal(chosen(&ada, XRUN_NVFP4, 2048), "mma_128x32");
     assert_string_equal(chosen(&ada, XRUN_BF16, 2048), "cublaslt_chunked");
     assert_string_equal(chosen(&blackwell, XRUN_NVFP4, 16), "mma_64x16");
