@@ -251,6 +251,23 @@ describe("a GEMM's other calls", function()
     end
   end)
 
+  -- On a shared GPU, the others queue their next products while they wait for the first sum.
+  it("multiply, then all_reduce, leaves room for a late rank", function()
+    local gemm = plan(NVFP4)
+    for _, m in ipairs { 1, 4, 16, 64 } do
+      local a, b, expected = layers.random(world, NVFP4, m, 8192, 32)
+      local options = { out = xr.tensor("bf16", { m, 8192 }), config = 1 }
+      world:all_reduce(gemm:multiply(a, b, options))
+      xr.sync()
+      world:barrier()
+      xr.sleep(rank == 0 and 0.02 or 0)
+      for _ = 1, 3 do
+        world:all_reduce(gemm:multiply(a, b, options))
+      end
+      layers.near(options.out, expected, "M " .. m)
+    end
+  end)
+
   it("choose names the configuration that a plain run uses", function()
     for _, formats in ipairs { NVFP4, { input = "bf16", weight = "bf16" } } do
       local gemm = plan(formats)

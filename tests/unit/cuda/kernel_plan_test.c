@@ -180,6 +180,20 @@ static void sums_stay_within_the_control_area(void **state)
                         sizeof(xr_control) + 2 * (uint64_t)(ranks + 1) * XR_MAILBOX_BYTES, 40 * XR_MIB);
 }
 
+static void waiting_ranks_leave_an_sm_for_a_late_one(void **state)
+{
+    (void)state;
+    for (uint32_t ranks = 2; ranks <= XR_TEAM_SIZE_MAX; ranks++) {
+        xr_machine machine = {.ranks = ranks, .blocks = hopper.blocks / ranks, .shares_gpu = true};
+        assert_true(xr_plan_mailbox(&machine, 1024).release_early);
+        for (uint64_t bytes = 1024; bytes <= XR_MAILBOX_BYTES; bytes += 1024) {
+            xr_reduce_plan plan = xr_plan_mailbox(&machine, bytes);
+            uint32_t held_by_each = plan.blocks + (plan.release_early ? machine.blocks : 0);
+            assert_in_range((ranks - 1) * held_by_each, 1, hopper.blocks - 1);
+        }
+    }
+}
+
 static uint64_t scale_offset(xrun_scale_layout layout, uint32_t row, uint32_t column)
 {
     xr_scale_strides strides = xr_scale_strides_of(layout, 8 * XR_SCALE_BLOCK);
@@ -204,6 +218,7 @@ int main(void)
         cmocka_unit_test(wgmma_tiles_take_every_step_once),
         cmocka_unit_test(each_gpu_gets_its_own_kernels),
         cmocka_unit_test(sums_stay_within_the_control_area),
+        cmocka_unit_test(waiting_ranks_leave_an_sm_for_a_late_one),
         cmocka_unit_test(scale_strides_describe_both_layouts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -115,11 +115,10 @@ xr_reduce_plan xr_plan_mailbox(const xr_machine *machine, uint64_t bytes)
                                                        XR_MAILBOX_PACKETS)};
     plan.blocks = (uint32_t)xr_divide_up(bytes, (uint64_t)plan.packets * XR_PACKET_BYTES);
     /*
-     * On a shared GPU, the next kernels of all ranks but one could fill their shares of the SMs. The share
-     * that is left must then hold this kernel's blocks of every rank.
+     * On a shared GPU, all ranks but one could wait here, with an SM for each block, while their next kernels
+     * fill their shares. The late rank's GEMM then needs an SM that is still empty.
      */
-    plan.release_early =
-        !machine->shares_gpu || plan.blocks * machine->ranks <= XR_MAILBOX_BLOCKS_PER_SM * machine->blocks;
+    plan.release_early = !machine->shares_gpu || plan.blocks * (machine->ranks - 1) < machine->blocks;
     return plan;
 }
 
