@@ -34,7 +34,10 @@ xrun_status xr_multicast_check_launch(xr_kernels *kernels, const xr_team *team,
 /* The configurations for these operand formats on this GPU. The names live as long as `kernels`. */
 int xr_gemm_config_names(xr_kernels *kernels, int a_format, int b_format, const char *const **names);
 
-/* `team` is NULL for a rank-local product, as op->comm is. Choosing ignores op->config and op->scratch. */
+/*
+ * `team` is NULL for a rank-local product, as op->comm is. That product still `has_peers` if NCCL then sums
+ * it. Choosing ignores op->config and op->scratch.
+ */
 int xr_gemm_choose(xr_kernels *kernels, const xr_team *team, const xr_gemm_op *op, bool has_peers);
 uint64_t xr_gemm_scratch_bytes(xr_kernels *kernels, const xr_team *team, const xr_gemm_op *op);
 xrun_status xr_gemm_launch(xr_kernels *kernels, const xr_team *team, const xr_gemm_op *op, CUstream stream,

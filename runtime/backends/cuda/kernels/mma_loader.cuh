@@ -144,8 +144,8 @@ template <class Panel, xr_scale_copy ScaleCopy> class PanelLoader
 };
 
 /*
- * The loading threads draw a tile's first stage into L2. The previous kernel may still be writing it, but L2
- * is coherent: a prefetch cannot go stale.
+ * One crew draws a tile's first stage into L2. The previous kernel may still be writing it, but L2 is
+ * coherent: a prefetch cannot go stale.
  */
 template <class Panel>
 XR_DEVICE void prefetch_panel(const xr_matrix_view &matrix, uint32_t k, uint32_t first_row, uint32_t rows)
