@@ -162,6 +162,16 @@ static void each_gpu_gets_its_own_kernels(void **state)
     assert_string_equal(chosen(&blackwell, XRUN_NVFP4, 2048), "cublaslt_chunked");
 }
 
+static void cublaslt_is_preferred_only_on_a_gpu_of_ones_own(void **state)
+{
+    (void)state;
+    xr_machine machine = hopper;
+    xr_gemm_op op = {.m = 64, .n = 8192, .k = 4096, .a.format = XRUN_BF16, .b.format = XRUN_BF16};
+    assert_true(xr_plan_prefers_blas_alone(&machine, &op));
+    machine.shares_gpu = true;
+    assert_false(xr_plan_prefers_blas_alone(&machine, &op));
+}
+
 static void sums_stay_within_the_control_area(void **state)
 {
     (void)state;
@@ -217,6 +227,7 @@ int main(void)
         cmocka_unit_test(mma_tiles_cover_the_result_and_fit_the_gpu),
         cmocka_unit_test(wgmma_tiles_take_every_step_once),
         cmocka_unit_test(each_gpu_gets_its_own_kernels),
+        cmocka_unit_test(cublaslt_is_preferred_only_on_a_gpu_of_ones_own),
         cmocka_unit_test(sums_stay_within_the_control_area),
         cmocka_unit_test(waiting_ranks_leave_an_sm_for_a_late_one),
         cmocka_unit_test(scale_strides_describe_both_layouts),

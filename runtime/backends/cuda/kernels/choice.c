@@ -78,9 +78,10 @@ static double estimate(const xr_machine *machine, const xr_gemm_op *op, xr_gemm_
     return time;
 }
 
-bool xr_plan_prefers_blas_alone(const xr_gemm_op *op)
+bool xr_plan_prefers_blas_alone(const xr_machine *machine, const xr_gemm_op *op)
 {
-    return xr_format_bits(op->b.format) == 16 && op->m > DECODE_TOKENS;
+    /* On a shared GPU, its larger clusters cannot start while the other ranks wait in a collective. */
+    return !machine->shares_gpu && xr_format_bits(op->b.format) == 16 && op->m > DECODE_TOKENS;
 }
 
 int xr_plan_choose(const xr_machine *machine, const xr_gemm_op *op)

@@ -16,10 +16,10 @@ int xr_gemm_config_names(xr_kernels *kernels, int a_format, int b_format, const 
 
 int xr_gemm_choose(xr_kernels *kernels, const xr_team *team, const xr_gemm_op *op, bool has_peers)
 {
-    /* Ranks must agree, so only one without peers may ask whether it has cuBLASLt. */
-    if (!has_peers && xr_plan_prefers_blas_alone(op) && xr_chunked_uses_blas(kernels, op))
-        return xr_kernels_family(kernels, op->a.format, op->b.format)->count - 1;
     xr_site site = xr_site_of(kernels, team, NULL, NULL);
+    /* Ranks must agree, so only one without peers may ask whether it has cuBLASLt. */
+    if (!has_peers && xr_plan_prefers_blas_alone(&site.machine, op) && xr_chunked_uses_blas(kernels, op))
+        return xr_kernels_family(kernels, op->a.format, op->b.format)->count - 1;
     return xr_plan_choose(&site.machine, op);
 }
 

@@ -36,7 +36,7 @@ int xr_plan_configs(const xr_machine *machine, int a_format, int b_format, xr_ge
 int xr_plan_choose(const xr_machine *machine, const xr_gemm_op *op);
 
 /* Whether cuBLASLt, the last of that list, beats that choice when there is no sum over ranks to hide. */
-bool xr_plan_prefers_blas_alone(const xr_gemm_op *op);
+bool xr_plan_prefers_blas_alone(const xr_machine *machine, const xr_gemm_op *op);
 
 typedef struct {
     uint32_t blocks;
