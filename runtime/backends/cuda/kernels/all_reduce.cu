@@ -55,7 +55,7 @@ struct Chunk {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(XR_BLOCK_THREADS, XR_MAILBOX_BLOCKS_PER_SM)
+extern "C" __global__ void __launch_bounds__(XR_BLOCK_THREADS, 3)
     xr_all_reduce_mailbox(const __grid_constant__ xr_mailbox_params params)
 {
     __shared__ uint32_t set;

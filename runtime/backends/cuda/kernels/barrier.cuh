@@ -19,8 +19,10 @@ class Barrier
         asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory");
     }
 
-    /* One arrival for the whole warp. It has no branch, which between wgmma instructions would serialise
-     * them. */
+    /*
+     * One arrival for the whole warp. It has no branch, which between wgmma instructions would serialise
+     * them. racecheck does not see that it orders the other lanes' accesses, so prefer `arrive`.
+     */
     XR_DEVICE void arrive_as_warp(bool really = true)
     {
         __syncwarp();
@@ -91,10 +93,10 @@ template <int Stages> struct RingBarriers {
     Barrier full[Stages];
     Barrier empty[Stages];
 
-    XR_DEVICE void init(uint32_t stage, uint32_t loading_threads, uint32_t multiplying_warps)
+    XR_DEVICE void init(uint32_t stage, uint32_t arrivals_to_fill, uint32_t arrivals_to_empty)
     {
-        full[stage].init(loading_threads);
-        empty[stage].init(multiplying_warps);
+        full[stage].init(arrivals_to_fill);
+        empty[stage].init(arrivals_to_empty);
     }
 
     XR_DEVICE void wait_until_full(RingCursor cursor)

@@ -34,7 +34,7 @@ struct MmaControl {
             return;
 #pragma unroll
         for (uint32_t first = 0; first < XR_MMA_STAGES_MAX; first += 4)
-            ring.init(first + warp, XR_MMA_LOADERS, XR_MMA_CREW_WARPS);
+            ring.init(first + warp, XR_MMA_LOADERS, XR_MMA_CREW_THREADS);
         handover.init(warp);
         if (warp == 3)
             scalars_known.init(1);
@@ -67,7 +67,6 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
     using Accumulators = typename Multiplier::Accumulators;
     using Sums = Handover<Rows, Tokens, Multiplier::depth_warps>;
 
-    static constexpr int crew_threads = 32 * XR_MMA_CREW_WARPS;
     static constexpr int depth = Weights::depth;
     static constexpr int row_packets = Rows / 8;
     static constexpr int stage_bytes = xr_mma_stage_bytes(AFormat, BFormat, Rows, Tokens);
@@ -79,7 +78,7 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
 
     static XR_DEVICE uint32_t crew()
     {
-        return (threadIdx.x - XR_MMA_LOADERS) / crew_threads;
+        return (threadIdx.x - XR_MMA_LOADERS) / XR_MMA_CREW_THREADS;
     }
 
     XR_DEVICE bool is_fused() const
@@ -154,7 +153,7 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
         auto left = static_cast<int>(product.k);
         uint32_t step = 0;
         if (is_first)
-            sync_group<3>(blockDim.x);
+            sync_roles();
 #pragma unroll 1
         do {
             control_.ring.wait_until_empty(cursor);
@@ -192,7 +191,7 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
             xr_strip_tile tile = tile_at(blockIdx.x);
             prefetch_panel<Weights>(params_.b, params_.product.k, tile.first_row, tile.rows);
         }
-        sync_group<3>(blockDim.x);
+        sync_roles();
     }
 
     /* The crew that finishes any other tile last collects it, so that the loads never pause. */
@@ -238,7 +237,7 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
         for (; step < steps; step += params_.crews) {
             control_.ring.wait_until_full(cursor);
             multiplier.multiply(sums, stage_at(cursor.stage));
-            control_.ring.empty[cursor.stage].arrive_as_warp();
+            control_.ring.empty[cursor.stage].arrive();
             cursor.advance(params_.stages, params_.crews);
         }
         return step - steps;
@@ -248,9 +247,10 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class MmaGemm
      */
     XR_DEVICE void collect(const Sums &layers, xr_strip_tile tile, uint32_t count) const
     {
-        static_assert(XR_MMA_LOADERS == crew_threads);
+        static_assert(XR_MMA_LOADERS == XR_MMA_CREW_THREADS);
 #pragma unroll 1
-        for (uint32_t packet = threadIdx.x % crew_threads; packet < tile_packets(); packet += crew_threads) {
+        for (uint32_t packet = threadIdx.x % XR_MMA_CREW_THREADS; packet < tile_packets();
+             packet += XR_MMA_CREW_THREADS) {
             uint64_t offset = place(tile, packet);
             if (offset == nowhere)
                 continue;

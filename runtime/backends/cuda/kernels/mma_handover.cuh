@@ -13,7 +13,7 @@
 namespace xr
 {
 
-/* Each counts four warps, once a tile. */
+/* Each counts the threads of four warps, once a tile. */
 struct HandoverBarriers {
     /* By turn. The last tile has a set of its own, since its collectors have not followed the phases. */
     Barrier left[2][XR_MMA_CREWS_MAX];
@@ -23,9 +23,9 @@ struct HandoverBarriers {
     XR_DEVICE void init(uint32_t warp)
     {
         static_assert(XR_MMA_CREWS_MAX < 4);
-        (warp < XR_MMA_CREWS_MAX ? left[0][warp] : collected).init(4);
+        (warp < XR_MMA_CREWS_MAX ? left[0][warp] : collected).init(XR_MMA_CREW_THREADS);
         if (warp < XR_MMA_CREWS_MAX)
-            left[1][warp].init(4);
+            left[1][warp].init(XR_MMA_CREW_THREADS);
     }
 };
 
@@ -52,7 +52,7 @@ template <int Rows, int Tokens, int Layers> class Handover
             for (int t = 0; t < Tokens / 8; t++)
                 *reinterpret_cast<float4 *>(own + patch(0, 8 * t, 16 * i)) = {sums[i][t][0], sums[i][t][1],
                                                                               sums[i][t][2], sums[i][t][3]};
-        barriers_.left[is_last_][turn].arrive_as_warp();
+        barriers_.left[is_last_][turn].arrive();
     }
 
     /* The sums of eight rows for one token. */
@@ -73,10 +73,10 @@ template <int Rows, int Tokens, int Layers> class Handover
         return sum;
     }
 
-    /* Each collecting warp calls this after its share, which may be empty, unless the tile is the last. */
+    /* Each collecting thread calls this after its share, which may be empty, unless the tile is the last. */
     XR_DEVICE void release() const
     {
-        barriers_.collected.arrive_as_warp();
+        barriers_.collected.arrive();
     }
 
   private:

@@ -27,7 +27,7 @@ template <int AFormat, int BFormat, int Rows, int Tokens> class StageMultiplier
 
     static XR_DEVICE uint32_t first_row()
     {
-        return threadIdx.x % (32 * XR_MMA_CREW_WARPS) / 32 / depth_warps * warp_rows;
+        return threadIdx.x % XR_MMA_CREW_THREADS / 32 / depth_warps * warp_rows;
     }
 
     XR_DEVICE void multiply(Accumulators &sums, const char *stage) const

@@ -20,7 +20,6 @@ enum {
     XR_EXCHANGE_SLACK = XR_PACKET_RUN * XR_TEAM_SIZE_MAX,
 
     XR_CHECK_PACKETS = 1024,
-    XR_MAILBOX_BLOCKS_PER_SM = 3,
 };
 
 typedef struct {

@@ -68,6 +68,12 @@ template <int Number = 1> XR_DEVICE void sync_group(uint32_t threads)
     asm volatile("bar.sync %0, %1;" ::"n"(Number), "r"(threads) : "memory");
 }
 
+/* A barrier for the whole block, whose warps may reach it in different branches, as `bar.sync` forbids. */
+XR_DEVICE void sync_roles()
+{
+    asm volatile("barrier.sync 3, %0;" ::"r"(blockDim.x) : "memory");
+}
+
 XR_DEVICE uint4 load_relaxed(const void *address)
 {
     uint4 v;

@@ -27,6 +27,7 @@ enum {
     XR_DECODE_SHIFT = 14,     /* decoding gives value / 2^14 */
     XR_MMA_SLICE_DEPTH = 128, /* values of a row that a warp multiplies at a time */
     XR_MMA_CREW_WARPS = 4,
+    XR_MMA_CREW_THREADS = 32 * XR_MMA_CREW_WARPS,
     XR_MMA_CREWS_MAX = 3,
     XR_MMA_LOADERS = 128,
     XR_MMA_PATCH_BYTES = 16 * 8 * 4 + 32, /* the sums of one instruction, padded against bank conflicts */
@@ -54,7 +55,7 @@ XR_FORMULA int xr_mma_crews_max(int tokens)
 
 XR_FORMULA int xr_mma_threads(int crews)
 {
-    return XR_MMA_LOADERS + 32 * XR_MMA_CREW_WARPS * crews;
+    return XR_MMA_LOADERS + XR_MMA_CREW_THREADS * crews;
 }
 
 /* A crew's warps that lie side by side along K, a slice each: as many as keep a stage within 16 KiB of

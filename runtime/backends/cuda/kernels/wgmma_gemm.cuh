@@ -52,8 +52,7 @@ template <class Stage, int Rows, int Tokens> class WgmmaGemm
   private:
     static constexpr int stages = xr_wgmma_stages(Stage::weight_format, Rows, Tokens);
     static constexpr int multiplier_warps = 8;
-    static constexpr int courier_warps = 3;
-    static constexpr int couriers = 32 * courier_warps;
+    static constexpr int couriers = 3 * 32;
     static constexpr int row_packets = Rows / 8;
 
     struct Shared {
@@ -91,7 +90,7 @@ template <class Stage, int Rows, int Tokens> class WgmmaGemm
 
         XR_DEVICE void release() const
         {
-            shared.tile_empty.arrive_as_warp();
+            shared.tile_empty.arrive();
         }
 
         XR_DEVICE uint64_t place(uint32_t index) const
@@ -124,8 +123,8 @@ template <class Stage, int Rows, int Tokens> class WgmmaGemm
         prefetch_tensor_map(maps_.scales);
         for (uint32_t stage = 0; stage < stages; stage++)
             shared_.barriers.init(stage, 1, multiplier_warps);
-        shared_.tile_full.init(multiplier_warps);
-        shared_.tile_empty.init(courier_warps);
+        shared_.tile_full.init(32 * multiplier_warps);
+        shared_.tile_empty.init(couriers);
         publish_barriers();
     }
 
@@ -179,7 +178,7 @@ template <class Stage, int Rows, int Tokens> class WgmmaGemm
                 hand_over<XRUN_BF16>(sums, alpha);
             else
                 hand_over<XRUN_F16>(sums, alpha);
-            shared_.tile_full.arrive_as_warp();
+            shared_.tile_full.arrive();
         });
     }
 
