@@ -18,12 +18,12 @@ execute_process(COMMAND ${COMMAND} RESULT_VARIABLE result OUTPUT_VARIABLE output
 if(output)
   message("${output}")
 endif()
-if(NOT result EQUAL 0)
-  message(FATAL_ERROR "nvcc failed")
-endif()
 # The assembler only remarks on these, but each costs a kernel much of its speed.
 if(NOT ALLOW_SLOW AND output MATCHES "\\(C75[0-9][0-9]\\)|spilled to local memory")
   file(REMOVE ${IMAGE})
   message(FATAL_ERROR "A kernel spills registers or has its wgmma instructions serialised. "
                       "Configure with -DXRUN_CUDA_ALLOW_SLOW=ON to build it all the same")
+endif()
+if(NOT result EQUAL 0)
+  message(FATAL_ERROR "nvcc failed")
 endif()

@@ -31,7 +31,8 @@ function(xrun_add_kernels target symbol source)
     return()
   endif()
 
-  if(XRUN_WERROR)
+  # A spill is a warning too.
+  if(XRUN_WERROR AND NOT XRUN_CUDA_ALLOW_SLOW)
     list(APPEND arg_OPTIONS -Werror=all-warnings)
   endif()
   set(script ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/CompileKernels.cmake)
