@@ -60,7 +60,7 @@ describe("xr.time", function()
   end)
 
   it("does not report an empty graph's time for work on the host", function()
-    -- Only a replay that is held up for 3 ms could pass for this function.
+    -- Only replays that are all held up for 3 ms could pass for this function.
     local timing = xr.time(function()
       xr.sleep(0.3)
     end, { iterations = 1, repeats = 1, warmup = 0, comm = false })

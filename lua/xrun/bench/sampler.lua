@@ -149,7 +149,9 @@ local function try_replayer(run, calls, team, per_call)
     return nil
   end
   local replay = replayer(result, team)
-  return host_seconds < HOST_WORK_RATIO * slowest(team, replay()) and replay or nil
+  -- One replay that is held up could make an empty graph look like the function.
+  local graph_seconds = slowest(team, math.min(replay(), replay()))
+  return host_seconds < HOST_WORK_RATIO * graph_seconds and replay or nil
 end
 
 ---@class xrun.bench.Sampler
