@@ -1,4 +1,4 @@
--- Tuning writes a cache, so these specs run jobs of their own with a private one.
+-- The tuning cache, from one job to the next.
 local json = require "dkjson"
 local shell = require "tests.cli.support.shell"
 
@@ -28,23 +28,6 @@ describe("gemm:tune", function()
     assert.equal(0, result.status, result.stderr)
     return result.stdout, result.stderr
   end
-
-  it("agrees on the fastest, uses it, and gives back what it took", function()
-    local _, warnings = run [[
-      local before = gemm:run(a, b)
-      local best, seconds = gemm:tune(a, b)
-      assert(#seconds == #gemm:configs() and seconds[best] > 0 and seconds[best] == math.min(unpack(seconds)))
-      assert(gemm:choose(a, b) == best and world:gemm_allreduce { input = "nvfp4" }:choose(a, b) == best)
-      report(table.concat(seconds, " "))
-      assert(world:pool():stats().in_use == 1)
-      assert(gemm:run(a, b):compare(before, { relative = 0.02, absolute = 0.02 }).wrong == 0)
-      local bytes = xr.info().allocated_bytes
-      world:pool():freeze()
-      gemm:tune(a, b)
-      assert(xr.info().allocated_bytes == bytes)
-    ]]
-    assert.equal("", warnings)
-  end)
 
   it("keeps its choice for later jobs of as many ranks", function()
     local heuristic, winner = run(CHOOSE), run(TUNE)

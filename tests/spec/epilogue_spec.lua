@@ -89,3 +89,27 @@ describe("a fused GEMM adds a residual and normalises", function()
     end)
   end
 end)
+
+describe("GPUs without peer access", function()
+  local it_on_gpus = t.only_if(not t.on_host and world.size > 1, it)
+
+  local function check_fallback(comm)
+    local gemm = comm:gemm_allreduce { input = "nvfp4", workspace = comm:workspace { size = "1M" } }
+    for _, m in ipairs { 3, 40 } do
+      local a, b, sum = layers.random(comm, layers.FORMATS[1], m, 264, 96)
+      for config, name in ipairs(gemm:configs()) do
+        layers.near(gemm:run(a, b, { config = config }), sum, name)
+        assert.equal("gemm then nccl", xr.last_path())
+      end
+      xr.scope(check_epilogues, "bf16", sum, function(options)
+        return gemm:run(a, b, options)
+      end, "M " .. m)
+    end
+  end
+
+  it_on_gpus("have NCCL sum a GEMM's products, with the same epilogues", function()
+    t.with_variable("XRUN_PEER_ACCESS", "0", function()
+      t.with_spare(check_fallback)
+    end)
+  end)
+end)

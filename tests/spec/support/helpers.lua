@@ -1,6 +1,12 @@
 -- What the specs share. Every rank runs every spec, so a helper that is collective says so.
 local assert = require "luassert"
+local ffi = require "ffi"
 local xr = require "xrun"
+
+ffi.cdef [[
+int spec_setenv(const char *, const char *, int) asm("setenv");
+int spec_unsetenv(const char *) asm("unsetenv");
+]]
 
 local helpers = {}
 
@@ -100,13 +106,26 @@ function helpers.with_spare(body)
   xr.world():barrier()
 end
 
-function helpers.with_timeout(seconds, body)
-  local previous = xr.set_timeout(seconds)
+-- Runs `body` between `set(value)` and a `set` of the previous value, which the first gave.
+local function with_setting(set, value, body)
+  local previous = set(value)
   local succeeded, failure = pcall(body)
-  xr.set_timeout(previous)
+  set(previous)
   if not succeeded then
     error(failure, 0)
   end
+end
+
+function helpers.with_timeout(seconds, body)
+  with_setting(xr.set_timeout, seconds, body)
+end
+
+function helpers.with_variable(name, value, body)
+  with_setting(function(text)
+    local previous = os.getenv(name)
+    assert.equal(0, text and ffi.C.spec_setenv(name, text, 1) or ffi.C.spec_unsetenv(name))
+    return previous
+  end, value, body)
 end
 
 -- Collective: leaves the pool empty, unlimited and thawed.

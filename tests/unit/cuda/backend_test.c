@@ -435,8 +435,10 @@ int main(void)
     /* Once it is loaded, the library's own search for this name finds it, real GPU or not. */
     void *library = dlopen(FAKES "libcuda.so.1", RTLD_NOW);
     driver = library == NULL ? NULL : dlsym(library, "fake");
-    if (driver == NULL)
+    if (driver == NULL) {
+        print_error("cannot load the fake driver: %s\n", dlerror());
         return EXIT_FAILURE;
+    }
     const struct CMUnitTest tests[] = {
         TEST(multicast_uses_fabric_handles_only_where_they_work),
         TEST(a_failed_step_on_one_rank_unwinds_on_all),
