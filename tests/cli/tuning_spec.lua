@@ -30,7 +30,8 @@ describe("gemm:tune", function()
   end
 
   it("keeps its choice for later jobs of as many ranks", function()
-    local heuristic, winner = run(CHOOSE), run(TUNE)
+    local heuristic, winner, warnings = run(CHOOSE), run(TUNE)
+    assert.equal("", warnings)
     local cache = json.decode(shell.read(path))
     local entry = { device = "CPU", ranks = 3, ranks_per_device = 1, m = 3, n = 16, k = 64, config = winner }
     entry.input, entry.weight, entry.output = "nvfp4", "nvfp4", "bf16"
