@@ -62,6 +62,8 @@ local function set_argument(kernel, index, value)
     argument.kind, argument.unsigned_integer = native.XRUN_ARGUMENT_UNSIGNED, value
   elseif type(value) == "boolean" then
     argument.kind, argument.unsigned_integer = native.XRUN_ARGUMENT_BOOLEAN, value and 1 or 0
+  elseif type(class) == "table" and rawget(class, "_current") then -- a world from before a reset
+    set_argument(kernel, index, class._current())
   else
     check.refuse(value, label, "a tensor, a number or a communicator, as its type asks")
   end

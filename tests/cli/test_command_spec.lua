@@ -72,6 +72,17 @@ describe("xrun test", function()
     assert_counts({ 2, 0, 0 }, test("it('aborts', function() world:abort() end)" .. WORKS))
   end)
 
+  it("lets a kernel take the world that a file kept from before that", function()
+    assert_counts({ 2, 0, 0 }, test [[
+      it("aborts", function() world:abort() end)
+      it("launches", function()
+        local xr = require "xrun"
+        local size = xr.tensor("i32", 1)
+        xr.kernel("__global__ void k(xr::Comm comm, int *size) { *size = comm.size; }"):launch({}, world, size)
+        assert.same({ 4 }, size:totable())
+      end)]])
+  end)
+
   it("stays in step after a failure in a hook or at the top of a file", function()
     shell.write(
       folder .. "/spec/b_spec.lua",

@@ -74,8 +74,9 @@ local function is_usable(interrupted)
 end
 
 --- Scripts keep the world in a variable. The old object stays closed, and so does all that it owned, but
---- its methods now go to the current world.
+--- its methods now go to the current world, and so does a kernel that is given it.
 local FORWARDER = {
+  _current = communicator.world,
   __index = function(_, name)
     local value = name:sub(1, 1) ~= "_" and communicator.world()[name] or nil
     if type(value) ~= "function" then
