@@ -220,9 +220,12 @@ __device__ void fold_part(const xr_fold_op &op, Access access)
         float values[width];
         access.load(values, source, run * width);
         if constexpr (Reduction == XRUN_SUM) {
+            // Four short chains, as no load is in flight while they add.
+            double parts[] = {values[0], values[1], values[2], values[3]};
 #pragma unroll
-            for (float value : values)
-                total += value;
+            for (int i = 4; i < width; i++)
+                parts[i % 4] += values[i];
+            total += (parts[0] + parts[1]) + (parts[2] + parts[3]);
         } else {
             float extreme = values[0];
 #pragma unroll
