@@ -121,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(XR_EXCHANGE_THREADS, 1)
 {
     wait_for_previous_kernel();
     Meeting<XR_EXCHANGE_THREADS> meeting(params.link, threadIdx.x);
-    meeting.meet();
+    meeting.meet_unfenced();
     with_ranks(params.link, [&](auto bound) { sum_slice<decltype(bound)::ranks>(params); });
     meeting.meet();
 }
@@ -147,6 +147,10 @@ extern "C" __global__ void __launch_bounds__(XR_BLOCK_THREADS, 3)
     xr_finish_rows(const __grid_constant__ xr_epilogue_params params)
 {
     const xr_result &result = params.result;
+    /* A model's step reads each norm's weight once, so it comes from memory. */
+    constexpr uint32_t line_bytes = 128;
+    if (result.norm_weight != nullptr && blockIdx.x == 0 && threadIdx.x * line_bytes < result.row_bytes)
+        prefetch_to_l2(result.norm_weight + threadIdx.x * line_bytes);
     wait_for_previous_kernel();
     release_next_kernel();
     for (uint64_t start = blockIdx.x * result.row_bytes; start < result.bytes;

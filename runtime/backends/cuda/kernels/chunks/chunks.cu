@@ -95,20 +95,23 @@ extern "C" __global__ void __launch_bounds__(XR_BLOCK_THREADS, 3)
  * Large chunks go straight to or from the peers' windows. The first meeting shows that every rank's earlier
  * work has ended, and the second that no peer still touches this rank's window.
  */
-template <class Move> XR_DEVICE void between_meetings(const xr_peers &link, Move move)
+template <bool StoresAtPeers, class Move> XR_DEVICE void between_meetings(const xr_peers &link, Move move)
 {
     wait_for_previous_kernel();
     Meeting<XR_EXCHANGE_THREADS> meeting(link, threadIdx.x);
-    meeting.meet();
+    meeting.meet_unfenced();
     move();
-    meeting.meet();
+    if constexpr (StoresAtPeers)
+        meeting.meet();
+    else
+        meeting.meet_unfenced();
 }
 
 extern "C" __global__ void __launch_bounds__(XR_EXCHANGE_THREADS, 1)
     xr_sum_window_chunks(const __grid_constant__ xr_window_chunks_params params)
 {
     auto store = [&](uint64_t offset, uint4 sum) { store_packet(params.own + offset, XR_PACKET_BYTES, sum); };
-    between_meetings(params.link, [&] {
+    between_meetings<false>(params.link, [&] {
         with_ranks(params.link, [&](auto bound) {
             sum_windows<decltype(bound)::ranks>(params.link, params.chunks, 0, params.packets, params.dtype,
                                                 store);
@@ -126,7 +129,7 @@ extern "C" __global__ void __launch_bounds__(XR_EXCHANGE_THREADS, 1)
     uint64_t stretch = (runs + gridDim.x - 1) / gridDim.x * XR_PACKET_RUN;
     uint64_t first = min(blockIdx.x * stretch, params.packets);
     auto place = [&](uint32_t index) { return (first + index) * XR_PACKET_BYTES; };
-    between_meetings(link, [&] {
+    between_meetings<true>(link, [&] {
         move_packets<XR_EXCHANGE_THREADS, 4>(
             threadIdx.x, static_cast<uint32_t>(min(stretch, params.packets - first)),
             [&](uint32_t index) { return load_packet<uint8_t>(params.own + place(index), XR_PACKET_BYTES); },

@@ -7,6 +7,10 @@
  * any rank. The order extends to the multicast alias wherever a proxy fence lies on the path between two
  * accesses. Every path runs through the signalling threads, so only they fence.
  *
+ * The release is most of a meeting's time, and `meet_unfenced` leaves it out where the kernel has stored
+ * nothing that a peer will touch. What earlier kernels stored is in its owner's L2 once they have ended, and
+ * a load whose value has been used is over. NCCL's kernels on windows rest on the same two facts.
+ *
  * Progress counts a block's meetings since the workspace was made. All ranks have the same history, so none
  * is ever more than one ahead and the count may wrap.
  */
@@ -34,12 +38,27 @@ template <int Threads> class Meeting
 
     XR_DEVICE void meet()
     {
+        meet_through([](uint32_t *address, uint32_t progress) { store_release(address, progress); });
+    }
+
+    XR_DEVICE void meet_unfenced()
+    {
+        meet_through([](uint32_t *address, uint32_t progress) { store_relaxed(address, progress); });
+    }
+
+  protected:
+    const xr_peers &link_;
+    uint32_t thread_;
+
+  private:
+    template <class Store> XR_DEVICE void meet_through(Store store)
+    {
         progress_++;
         sync_group(Threads);
         if (thread_ < link_.size) {
             if (link_.multicast != nullptr)
                 fence_aliases();
-            store_release(&area_of(link_.peers[thread_]).progress[link_.rank], progress_);
+            store(&area_of(link_.peers[thread_]).progress[link_.rank], progress_);
             const uint32_t *theirs = &area_of(link_.local).progress[thread_];
             waiter_.until([&] { return static_cast<int32_t>(load_acquire(theirs) - progress_) >= 0; });
             if (link_.multicast != nullptr)
@@ -48,11 +67,6 @@ template <int Threads> class Meeting
         sync_group(Threads);
     }
 
-  protected:
-    const xr_peers &link_;
-    uint32_t thread_;
-
-  private:
     Waiter waiter_;
     uint32_t progress_;
 };

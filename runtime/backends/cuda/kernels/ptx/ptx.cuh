@@ -110,6 +110,11 @@ XR_DEVICE uint32_t load_acquire_on_gpu(const uint32_t *address)
     return value;
 }
 
+XR_DEVICE void store_relaxed(uint32_t *address, uint32_t value)
+{
+    asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+}
+
 XR_DEVICE void store_release(uint32_t *address, uint32_t value)
 {
     asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
