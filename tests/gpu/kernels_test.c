@@ -108,6 +108,17 @@ static void test_cuts(test_rig *rig)
     }
 }
 
+/* A result beyond the mailboxes is summed in the kernel or after it, whichever the model of times prefers. */
+static void test_large_sums(test_rig *rig)
+{
+    test_problem problem = problem_make(rig, classes[NVFP4], (problem_shape){300, 2056, 128});
+    for (int round = 0; round < 4; round++)
+        for (int config = 0; config < count_configs(rig, &problem); config++)
+            if (problem_family(rig, &problem)->configs[config].kind == XR_GEMM_WGMMA)
+                call_run_every_cut(rig, &problem, config);
+    expectation_free(&problem.expected);
+}
+
 /* Such GPUs have the mma kernels only, with fewer stages and crews. The driver enforces the limit. */
 static void run_with_less_shared_memory(test_rig *rig, uint32_t kib)
 {
@@ -385,6 +396,7 @@ static const struct {
     {"gemm_on_few_sms", test_gemm_on_few_sms, ALONE | SOME_TEAMS | 1 << 7, SOME_TEAMS, 3},
     {"cuts", test_cuts, ALONE | 1 << 2, 1 << 2, 0},
     {"cuts_on_few_sms", test_cuts, ALONE | 1 << 3, 0, 7},
+    {"large_sums", test_large_sums, SOME_TEAMS, 1 << 3, 0},
     {"with_99_kib", test_with_99_kib, ALONE | 1 << 3, 0, 3},
     {"with_163_kib", test_with_163_kib, ALONE | 1 << 3, 0, 3},
     {"blas_fallback", test_blas_fallback, ALONE, 0, 0},

@@ -240,6 +240,8 @@ void call_run_every_cut(test_rig *rig, const test_problem *problem, int config)
     xr_machine machine = site_of(rig, 0).machine;
     xr_gemm_op op = op_of(rig, 0, &(problem_call){.problem = problem});
     int count = xr_plan_cuts(&machine, &op, problem_family(rig, problem)->configs[config].shape, cuts);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        cuts[i].is_staged = next_random() % 4 == 0;
         run_with_cut(rig, problem, config, next_random(), cuts[i]);
+    }
 }

@@ -195,7 +195,44 @@ static void check_wgmma(const xr_machine *machine, const xr_gemm_op *op, xr_gemm
 static void wgmma_tiles_take_every_step_once(void **state)
 {
     (void)state;
+    xr_machine in_a_series = hopper;
+    in_a_series.repeats_launch = true;
     for_each_plan(hopper, XR_GEMM_WGMMA, check_wgmma);
+    for_each_plan(in_a_series, XR_GEMM_WGMMA, check_wgmma);
+}
+
+static xr_wgmma_plan plan_packed(xr_machine machine, int a_format, uint64_t m, uint64_t k)
+{
+    xr_gemm_config configs[XR_GEMM_CONFIGS_MAX];
+    xr_gemm_op op = {
+        .m = m, .n = 8192, .k = k, .a.format = a_format, .b.format = XR_PACKED, .output = XRUN_BF16};
+    int count = xr_plan_configs(&machine, xr_gemm_class_of(&op), configs);
+    const xr_gemm_config *config = &configs[xr_plan_choose(&machine, &op, configs, count)];
+    return xr_plan_wgmma(&machine, &op, config->shape, xr_plan_cut(&machine, &op, config));
+}
+
+static void only_a_series_of_equal_launches_shares_an_sm(void **state)
+{
+    (void)state;
+    enum { HALF = XR_HOPPER_SHARED_BYTES / 2 };
+    xr_machine machine = hopper;
+    assert_true(plan_packed(machine, XRUN_BF16, 1, 4096).shared_bytes >= HALF);
+    machine.repeats_launch = true;
+    assert_true(plan_packed(machine, XRUN_BF16, 1, 4096).shared_bytes < HALF);
+    assert_true(plan_packed(machine, XRUN_NVFP4, 1, 4096).shared_bytes >= HALF);
+    machine.shares_gpu = true;
+    assert_true(plan_packed(machine, XRUN_BF16, 1, 4096).shared_bytes >= HALF);
+}
+
+static void a_sum_is_staged_where_couriers_would_hold_up_the_product(void **state)
+{
+    (void)state;
+    xr_machine machine = hopper;
+    machine.ranks = 8;
+    assert_true(plan_packed(machine, XRUN_BF16, 2048, 3584).sums.sums_over_ranks);
+    machine.blocks = 16;
+    assert_true(plan_packed(machine, XRUN_BF16, 1, 1024).sums.sums_over_ranks);
+    assert_false(plan_packed(machine, XRUN_BF16, 128, 1024).sums.sums_over_ranks);
 }
 
 static const char *chosen(const xr_machine *machine, int format, uint64_t m)
@@ -347,6 +384,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(mma_tiles_cover_the_result_and_fit_the_gpu),
         cmocka_unit_test(wgmma_tiles_take_every_step_once),
+        cmocka_unit_test(only_a_series_of_equal_launches_shares_an_sm),
+        cmocka_unit_test(a_sum_is_staged_where_couriers_would_hold_up_the_product),
         cmocka_unit_test(each_gpu_gets_its_own_kernels),
         cmocka_unit_test(invariant_plans_add_in_one_order),
         cmocka_unit_test(cublaslt_is_preferred_only_on_a_gpu_of_ones_own),

@@ -26,15 +26,20 @@ xr_result xr_result_of(void *sum, uint64_t count, xrun_dtype dtype, const xr_epi
                        .dtype = dtype};
 }
 
+static xr_destinations on_every_rank(const xr_site *site, char *const *peers, uint64_t offset)
+{
+    xr_destinations places = {0};
+    for (uint32_t rank = 0; rank < site->link.size; rank++)
+        places.peers[rank] = peers[rank] + offset;
+    return places;
+}
+
 xr_destinations xr_destinations_of(const xr_site *site, const xr_operand *out, const xr_result *result)
 {
-    xr_destinations destinations = {0};
     if (out->window == NULL || out->window->peers == NULL || result->residual != NULL ||
         site->link.multicast != NULL)
-        return destinations;
-    for (uint32_t rank = 0; rank < site->link.size; rank++)
-        destinations.peers[rank] = out->window->peers[rank] + out->offset;
-    return destinations;
+        return (xr_destinations){0};
+    return on_every_rank(site, out->window->peers, out->offset);
 }
 
 static xrun_status finish_rows(const xr_site *site, const char *source, xr_result result)
@@ -101,8 +106,9 @@ static xrun_status launch_exchange(const xr_site *site, const char *source, xr_r
     return xr_launch(site, grid, (void *[]){&params});
 }
 
-xrun_status xr_reduce(const xr_site *site, const char *source, const xr_result *result,
-                      const xr_destinations *destinations, xrun_algo algo)
+/* Sums `source` over the site's ranks, of which there may be one, and applies the epilogue. */
+static xrun_status reduce(const xr_site *site, const char *source, const xr_result *result,
+                          const xr_destinations *destinations, xrun_algo algo)
 {
     bool by_mail = algo == XRUN_ALGO_ONESHOT || xr_plan_uses_mailbox(&site->machine, result->bytes);
     if (site->link.size == 1)
@@ -127,20 +133,39 @@ bool xr_can_sum_in_windows(const xr_transfer *sum)
            (sum->send.offset | sum->recv.offset | bytes) % XR_PACKET_BYTES == 0;
 }
 
-static xrun_status sum_in_windows(const xr_site *site, const xr_operand *send, const xr_result *result,
+/* A mailbox is quicker while it holds the message, and so is the switch. */
+static bool prefers_windows(const xr_site *site, const xr_result *result)
+{
+    return !xr_plan_uses_mailbox(&site->machine, result->bytes) && site->link.multicast == NULL;
+}
+
+static xrun_status sum_in_windows(const xr_site *site, xr_destinations sources, const xr_result *result,
                                   const xr_destinations *destinations)
 {
-    xr_windows_params params = {site->link, .destinations = *destinations,
+    xr_windows_params params = {site->link, .sources = sources, .destinations = *destinations,
                                 .packets = result->bytes / XR_PACKET_BYTES, .dtype = result->dtype};
-    for (uint32_t rank = 0; rank < site->link.size; rank++)
-        params.sources.peers[rank] = send->window->peers[rank] + send->offset;
     xr_grid grid = {
         .function = site->kernels->all_reduce_windows,
         .blocks = xr_plan_exchange(&site->machine, xr_divide_up(result->bytes, site->machine.ranks)).blocks,
         .threads = XR_EXCHANGE_THREADS,
         .overlaps = true};
-    XR_TRY(xr_launch(site, grid, (void *[]){&params}));
-    return xr_apply_norm(site, result);
+    return xr_launch(site, grid, (void *[]){&params});
+}
+
+xrun_status xr_reduce_staged(const xr_site *site, const char *product, const xr_result *result,
+                             const xr_destinations *destinations)
+{
+    if (!prefers_windows(site, result))
+        return reduce(site, product, result, destinations, xr_plan_algo(&site->machine, result->bytes));
+    xr_destinations products = product == result->sum ? *destinations
+                                                      : on_every_rank(site, site->link.peers,
+                                                                      (uint64_t)(product - site->link.local));
+    if (destinations->peers[0] != NULL) {
+        XR_TRY(sum_in_windows(site, products, result, destinations));
+        return xr_apply_norm(site, result);
+    }
+    XR_TRY(sum_in_windows(site, products, result, &products));
+    return finish_rows(site, product, *result);
 }
 
 xrun_status xr_all_reduce_launch(xr_kernels *kernels, const xr_team *team,
@@ -160,10 +185,11 @@ xrun_status xr_all_reduce_launch(xr_kernels *kernels, const xr_team *team,
     xr_result result =
         xr_result_of(transfer->recv.pointer, transfer->count, transfer->dtype, &transfer->epilogue);
     xr_destinations destinations = xr_destinations_of(&site, &transfer->recv, &result);
-    if (algo == XRUN_ALGO_TWOSHOT && !xr_plan_uses_mailbox(&site.machine, result.bytes) &&
-        site.link.multicast == NULL && xr_can_sum_in_windows(transfer))
-        return sum_in_windows(&site, &transfer->send, &result, &destinations);
-    return xr_reduce(&site, transfer->send.pointer, &result, &destinations, algo);
+    if (algo != XRUN_ALGO_TWOSHOT || !prefers_windows(&site, &result) || !xr_can_sum_in_windows(transfer))
+        return reduce(&site, transfer->send.pointer, &result, &destinations, algo);
+    xr_destinations sources = on_every_rank(&site, transfer->send.window->peers, transfer->send.offset);
+    XR_TRY(sum_in_windows(&site, sources, &result, &destinations));
+    return xr_apply_norm(&site, &result);
 }
 
 xrun_status xr_sum_parts_launch(xr_kernels *kernels, const void *parts, int ranks, xr_array sum,

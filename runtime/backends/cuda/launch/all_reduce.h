@@ -10,9 +10,12 @@ xr_result xr_result_of(void *sum, uint64_t count, xrun_dtype dtype, const xr_epi
 /* Peers may store sums straight into `out` if it is a window and no step comes between. */
 xr_destinations xr_destinations_of(const xr_site *site, const xr_operand *out, const xr_result *result);
 
-/* Sums `source` over the site's ranks, of which there may be one, and applies the epilogue. */
-xrun_status xr_reduce(const xr_site *site, const char *source, const xr_result *result,
-                      const xr_destinations *destinations, xrun_algo algo);
+/*
+ * Sums whole packets and applies the epilogue. They lie in the result if that has destinations, or else at
+ * one place in every rank's workspace, where they may be overwritten.
+ */
+xrun_status xr_reduce_staged(const xr_site *site, const char *product, const xr_result *result,
+                             const xr_destinations *destinations);
 
 /* Applies the epilogue to a sum that is in place, or only its norm. Either may be nothing. */
 xrun_status xr_apply_epilogue(const xr_site *site, const xr_result *result);

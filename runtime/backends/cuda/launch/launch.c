@@ -43,6 +43,7 @@ xrun_status xr_launch_configured(const xr_site *site, CUlaunchConfig config, CUf
                                          (uint64_t)kernels->device->multiprocessor_share;
     CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                  .value.programmaticStreamSerializationAllowed = 1};
+    site->kernels->latest = (xr_gemm_launch_kind){0};
     config.attrs = &overlap;
     config.numAttrs = overlaps && kernels->machine.architecture >= 90 && stays_in_share;
     return XR_CU(&kernels->device->driver, cuLaunchKernelEx, &config, function, arguments, NULL);

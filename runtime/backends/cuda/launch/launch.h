@@ -37,6 +37,11 @@ typedef struct {
     CUfunction functions[XR_GEMM_CONFIGS_MAX];
 } xr_gemm_family;
 
+typedef struct {
+    CUfunction kernel;
+    uint64_t n, k;
+} xr_gemm_launch_kind;
+
 struct xr_kernels {
     const xr_device *device;
     xr_machine machine; /* but for this rank's share of the GPU, which only a site knows */
@@ -49,6 +54,7 @@ struct xr_kernels {
     struct xr_blas *blas; /* NULL until it is first used */
     XR_VECTOR(struct xr_blas_verdict) blas_verdicts;
     xr_lane *lanes;
+    xr_gemm_launch_kind latest; /* zeros once another kernel has followed */
 };
 
 /* NULL for formats that have no kernels. */

@@ -6,7 +6,7 @@
 #include "backends/cuda/launch/modules.h"
 #include "core/op.h"
 
-/* What a plan may depend on. The ranks of a team may differ in the last three, so no protocol may depend on
+/* What a plan may depend on. The ranks of a team may differ in the last four, so no protocol may depend on
  * those. */
 typedef struct {
     uint32_t ranks;  /* 1 for work without a team */
@@ -16,6 +16,7 @@ typedef struct {
     xr_module_set lost_modules;
 
     bool shares_gpu;
+    bool repeats_launch;   /* the latest one was this GEMM's kernel, on weights of this shape */
     int architecture;      /* that the loaded code was compiled for: 90 for Hopper */
     uint32_t shared_bytes; /* the most that a block can have */
 } xr_machine;

@@ -70,10 +70,17 @@ static const double split_kib = 0.038;
 static const double split_second_tile = 0.9;
 static const double mailbox_kib = 0.23;
 static const double staged_start = 3;
-static const double staged_kib = 0.28;
-static const double exchange_start = 0.5; /* beyond that of a mailbox */
-static const double exchange_rank = 0.8;
-static const double exchange_kib = 0.15;
+static const double staged_rank = 0.6;
+static const double staged_kib = 0.06;
+static const double exchange_start = -1.5; /* beyond that of a mailbox */
+static const double exchange_rank = 2.5;   /* of the four whose loads are in flight together */
+static const double exchange_kib = 0.18;
+
+/* The part of an exchange that slows the multipliers down, even if it ends before they do. */
+static const double exchange_drag = 0.12;
+
+/* For each KiB that a rank sends, at the 450 GB/s of Hopper's NVLink. Nothing hides it in a staged sum. */
+static const double link_kib = 0.0023;
 
 /* How much longer reading takes when several tiles of tokens share the weights. */
 static const double rereading = 1.25;
@@ -146,21 +153,24 @@ static double time_of_sum(const xr_machine *machine, const xr_gemm_op *op, bool 
     if (machine->ranks == 1)
         return 0;
     double kib = 2.0 * (double)(op->m * op->n) / 1024 / machine->blocks;
-    return by_mail ? mailbox_kib * kib : staged_start + staged_kib * kib;
+    if (by_mail)
+        return mailbox_kib * kib;
+    double link = link_kib * kib * machine->blocks * 2 * (machine->ranks - 1) / machine->ranks;
+    return staged_start + staged_rank * machine->ranks + fmax(staged_kib * kib, link);
 }
 
 /* Couriers exchange each tile while the next is multiplied, and may be the slower of the two. */
 static double time_of_exchange(const xr_machine *machine, double tile_kib, double waves, double multiplying)
 {
-    double tile = exchange_start + exchange_rank * machine->ranks + exchange_kib * tile_kib;
-    return tile + (waves - 1) * fmax(0, tile - multiplying / waves);
+    double tile = exchange_start + exchange_rank * fmin(machine->ranks, 4) + exchange_kib * tile_kib;
+    return tile + (waves - 1) * fmax(exchange_drag * tile, tile - multiplying / waves);
 }
 
 static double estimate_cut(const xr_machine *machine, const xr_gemm_op *op, const xr_gemm_config *config,
-                           xr_cut cut)
+                           xr_cut *cut)
 {
     xr_wgmma_shape shape = config->shape;
-    xr_tile_map map = xr_plan_tiles(machine, op, shape, cut);
+    xr_tile_map map = xr_plan_tiles(machine, op, shape, *cut);
     double waves = (double)xr_divide_up(map.whole_tiles, map.blocks);
     double steps = waves * map.steps;
     double tile_kib = 2.0 * shape.rows * (double)xr_min(op->m, map.width) / 1024;
@@ -178,10 +188,13 @@ static double estimate_cut(const xr_machine *machine, const xr_gemm_op *op, cons
     double reading = reading_kib * value_bytes * (double)(op->n * op->k) / 1024 / machine->blocks;
     time += fmax(multiplying, map.token_tiles > 1 ? rereading * reading : reading);
 
-    bool is_fused = machine->ranks > 1 && xr_plan_wgmma_sums(machine, op, shape, &map).sums_over_ranks;
-    if (is_fused && xr_wgmma_has_couriers(shape))
-        return time + time_of_exchange(machine, tile_kib, waves, multiplying);
-    return time + time_of_sum(machine, op, is_fused);
+    double staged = time_of_sum(machine, op, false);
+    if (machine->ranks == 1 || !xr_plan_wgmma_sums(machine, op, shape, &map).sums_over_ranks)
+        return time + staged;
+    double fused = xr_wgmma_has_couriers(shape) ? time_of_exchange(machine, tile_kib, waves, multiplying)
+                                                : time_of_sum(machine, op, true);
+    cut->is_staged = staged < fused;
+    return time + (cut->is_staged ? staged : fused);
 }
 
 static double find_cut(const xr_machine *machine, const xr_gemm_op *op, const xr_gemm_config *config,
@@ -191,7 +204,7 @@ static double find_cut(const xr_machine *machine, const xr_gemm_op *op, const xr
     int count = xr_plan_cuts(machine, op, config->shape, cuts);
     double least = INFINITY;
     for (int i = 0; i < count; i++) {
-        double time = estimate_cut(machine, op, config, cuts[i]);
+        double time = estimate_cut(machine, op, config, &cuts[i]);
         if (time < least) {
             least = time;
             *best = cuts[i];

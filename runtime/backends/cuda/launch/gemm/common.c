@@ -3,9 +3,13 @@
 xr_gemm_part xr_gemm_part_of(const xr_site *site, const xr_gemm_op *op, xr_gemm_reach reach)
 {
     xr_result result = xr_gemm_result(op);
-    if (site->link.size > 1 && !reach.sums_over_ranks)
+    if (site->link.size > 1 && !reach.sums_over_ranks) {
+        /* A sum in place takes half as much of L2. */
+        bool is_in_place = xr_destinations_of(site, &op->out, &result).peers[0] != NULL;
+        char *product = is_in_place ? result.sum : xr_gemm_staging(op);
         return (xr_gemm_part){xr_site_alone(site),
-                              {.sum = xr_gemm_staging(op), .bytes = result.bytes, .dtype = result.dtype}};
+                              {.sum = product, .bytes = result.bytes, .dtype = result.dtype}};
+    }
     if (!reach.adds_residual)
         result.residual = NULL;
     /* The blocks of a fused norm have to meet. With no peers to wait for, another launch is quicker. */

@@ -43,7 +43,7 @@ static inline xrun_status xr_gemm_reduce(const xr_site *site, const xr_gemm_op *
 {
     xr_result result = xr_gemm_result(op);
     xr_destinations destinations = xr_destinations_of(site, &op->out, &result);
-    return xr_reduce(site, product, &result, &destinations, xr_plan_algo(&site->machine, result.bytes));
+    return xr_reduce_staged(site, product, &result, &destinations);
 }
 
 /* What a GEMM's kernel can do beyond its own rank's product. */

@@ -84,6 +84,8 @@ xrun_status xr_gemm_launch(xr_kernels *kernels, const xr_team *team, const xr_ge
         return xr_mma_launch(&site, &product, kernel, &plan);
     }
     if (config.kind == XR_GEMM_WGMMA) {
+        xr_gemm_launch_kind latest = kernels->latest;
+        site.machine.repeats_launch = latest.kernel == kernel && latest.n == op->n && latest.k == op->k;
         xr_wgmma_plan plan = plan_wgmma(&site, &product, config);
         *path = path_name(&site, plan.sums.sums_over_ranks);
         return xr_wgmma_launch(&site, &product, kernel, config.shape, &plan, op->scratch);

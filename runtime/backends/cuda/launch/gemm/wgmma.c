@@ -148,5 +148,6 @@ xrun_status xr_wgmma_launch(const xr_site *site, const xr_gemm_op *op, CUfunctio
     xr_grid grid = {kernel, plan->map.blocks, (uint32_t)xr_wgmma_threads(shape), plan->shared_bytes,
                     .overlaps = true};
     XR_TRY(xr_launch(&part.site, grid, (void *[]){&call.a, &call.b, &call.scales, &call.params}));
+    site->kernels->latest = (xr_gemm_launch_kind){kernel, op->n, op->k};
     return xr_gemm_complete(site, op, &part);
 }

@@ -37,8 +37,19 @@ static uint32_t count_stages(const xr_machine *machine, uint32_t resident, uint3
     return (uint32_t)xr_min(XR_WGMMA_STAGES_MAX, (room - other_bytes) / stage_bytes);
 }
 
+/*
+ * Blocks that take half of an SM can start while the launch before still runs, but nothing then keeps them to
+ * one on each SM. That pays in a series of equal launches, and costs microseconds behind any other kernel,
+ * such as the pass over NVFP4 activations. On a shared GPU, the neighbour could be another rank's.
+ */
+static bool leaves_room(const xr_machine *machine, const xr_gemm_op *op)
+{
+    return machine->repeats_launch && op->a.format != XRUN_NVFP4 && !machine->shares_gpu;
+}
+
 /* A finished tile can take the place of the stages if nothing follows it. */
-static void size_ring(const xr_machine *machine, xr_wgmma_shape shape, xr_wgmma_plan *plan)
+static void size_ring(const xr_machine *machine, const xr_gemm_op *op, xr_wgmma_shape shape,
+                      xr_wgmma_plan *plan)
 {
     enum { STAGES_LEAST = 3 };
     const xr_tile_map *map = &plan->map;
@@ -47,13 +58,12 @@ static void size_ring(const xr_machine *machine, xr_wgmma_shape shape, xr_wgmma_
         !xr_wgmma_has_couriers(shape) && map->whole_tiles <= map->blocks && map->split_blocks == 0;
     uint32_t beside = overlays ? 0 : tile_bytes;
     plan->stages = count_stages(machine, (uint32_t)shape.resident, plan->stage_bytes, beside);
-    /* On a shared GPU, a block that left room would get another rank's for a neighbour. */
-    if (machine->shares_gpu || plan->stages < STAGES_LEAST)
+    if (!leaves_room(machine, op) || plan->stages < STAGES_LEAST)
         plan->stages = count_stages(machine, 1, plan->stage_bytes, beside);
     plan->tile_offset = overlays ? 0 : plan->stages * plan->stage_bytes;
     plan->shared_bytes =
         (uint32_t)xr_max((uint64_t)plan->stages * plan->stage_bytes, plan->tile_offset + tile_bytes);
-    if (machine->shares_gpu)
+    if (!leaves_room(machine, op))
         plan->shared_bytes = (uint32_t)xr_max(plan->shared_bytes, machine->shared_bytes / 2);
 }
 
@@ -65,6 +75,9 @@ static void plan_overlap(const xr_gemm_op *op, xr_wgmma_shape shape, xr_wgmma_pl
     const xr_tile_map *map = &plan->map;
     uint32_t early_steps = op->b.format != XR_PACKED ? 1 : xr_uses_mma_sync(shape) ? 3 : 2;
     plan->early_steps = (uint32_t)xr_min(early_steps, plan->stages);
+    /* The next product's pass over its activations would crowd onto the few SMs that are idle. */
+    if (op->b.format == XRUN_NVFP4)
+        plan->release_step = UINT32_MAX;
     if (shape.resident == 1 || op->b.format != XR_PACKED)
         return;
     uint64_t least_steps = (uint64_t)(map->whole_tiles / map->blocks) * map->steps +
@@ -92,13 +105,14 @@ xr_wgmma_plan xr_plan_wgmma(const xr_machine *machine, const xr_gemm_op *op, xr_
     xr_wgmma_plan plan = {0};
     plan.map = xr_plan_tiles(machine, op, shape, cut);
     plan.sums = xr_plan_wgmma_sums(machine, op, shape, &plan.map);
+    plan.sums.sums_over_ranks &= !cut.is_staged;
     if (op->b.format == XR_PACKED) {
         plan.copies = plan_copies(op, shape, &plan.map);
         plan.stage_bytes = (uint32_t)xr_round_up(plan.copies.bytes, XR_WGMMA_STATIC_BYTES);
     } else {
         plan.stage_bytes = (uint32_t)xr_wgmma_stage_bytes(op->b.format, shape);
     }
-    size_ring(machine, shape, &plan);
+    size_ring(machine, op, shape, &plan);
     plan_overlap(op, shape, &plan);
     plan_scratch(op, shape, &plan);
     return plan;

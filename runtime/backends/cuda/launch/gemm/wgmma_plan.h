@@ -9,6 +9,7 @@
 typedef struct {
     uint32_t width;        /* tokens in a tile */
     uint32_t split_blocks; /* that divide the last wave's tiles along K, or 0 */
+    bool is_staged; /* the kernel leaves the sum over ranks to an all-reduce, even if it could make it */
 } xr_cut;
 
 enum { XR_CUTS_MAX = 12 };

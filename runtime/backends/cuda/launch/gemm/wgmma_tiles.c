@@ -38,11 +38,11 @@ static int add_splits(const xr_machine *machine, const xr_gemm_op *op, xr_wgmma_
     uint64_t each = xr_min(blocks / tiles, most);
     int count = 0;
     if (each > 1)
-        cuts[count++] = (xr_cut){width, (uint32_t)(each * tiles)};
+        cuts[count++] = (xr_cut){width, .split_blocks = (uint32_t)(each * tiles)};
     if (each > 3)
-        cuts[count++] = (xr_cut){width, (uint32_t)(each / 2 * tiles)};
+        cuts[count++] = (xr_cut){width, .split_blocks = (uint32_t)(each / 2 * tiles)};
     if (each < most && each * tiles < blocks)
-        cuts[count++] = (xr_cut){width, (uint32_t)blocks};
+        cuts[count++] = (xr_cut){width, .split_blocks = (uint32_t)blocks};
     return count;
 }
 
@@ -55,7 +55,7 @@ int xr_plan_cuts(const xr_machine *machine, const xr_gemm_op *op, xr_wgmma_shape
     uint32_t width = width_for(op, shape, xr_divide_up(op->m, (uint64_t)shape.tokens));
     int count = 0;
     for (int i = 0; i < WIDTHS_MAX; i++) {
-        cuts[count++] = (xr_cut){width, 0};
+        cuts[count++] = (xr_cut){.width = width};
         count += add_splits(machine, op, shape, width, cuts + count);
         if (width <= least)
             break;
