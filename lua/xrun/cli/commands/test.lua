@@ -1,6 +1,8 @@
 -- xrun test: busted's own runner on every rank, with one report.
 local host = require "xrun.cli.host"
-local refuse = require("xrun.cli.message").refuse
+local message = require "xrun.cli.message"
+
+local refuse = message.refuse
 
 local PREFIX = host.executable:match("^(.*)/[^/]*/[^/]*$")
 local OWN_REPORT = "xrun"
@@ -8,6 +10,8 @@ local DEFAULT_ROOTS = { "spec", "tests/spec", PREFIX .. "/share/xrun/tests/spec"
 
 ---@type table? busted's parsed arguments
 local settings
+---@type string?
+local junit_path
 
 local function find_busted()
   local share, lib = PREFIX .. "/share/xrun/lua", PREFIX .. "/lib/xrun/lua"
@@ -127,6 +131,11 @@ end
 ---@return integer? ranks
 local function choose_ranks(args)
   settings = parse(args)
+  local junit = require "xrun.cli.test.junit"
+  junit_path = junit.path(settings)
+  if junit_path and not host.launcher then
+    junit.reserve(junit_path)
+  end
   load_xrun()
   return settings.list and not host.launcher and 1 or nil
 end
@@ -137,6 +146,13 @@ local function main()
   local lockstep = require "xrun.cli.test.lockstep"
   local own_report, typeof, tally = assert(settings).output == OWN_REPORT, ffi.typeof, nil
   require "busted.languages.en" -- else loaded by an output handler, which only rank 0 may have
+  local junit, publish = require "xrun.cli.test.junit", nil
+  if junit_path and host.rank == 0 then
+    if host.launcher then -- other nodes need not have the folder, and only now is the rank known
+      junit.reserve(junit_path)
+    end
+    publish = junit.divert(assert(settings), junit_path)
+  end
   share_seeds()
   if assert(settings).list and host.rank ~= 0 then
     rawset(_G, "print", function() end) -- busted prints the list itself
@@ -164,6 +180,13 @@ local function main()
   elseif tally and not assert(settings).list then
     host.end_line();
     (own_report and io.stdout or io.stderr):write(report.summary(tally), "\n")
+  end
+  if publish then
+    local written, problem = publish()
+    if not written then
+      message.say("test: %s", problem)
+      passed = false
+    end
   end
   return lockstep.exit_status or passed and 0 or 1
 end
