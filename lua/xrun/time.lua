@@ -10,7 +10,7 @@ local xr = require "xrun"
 
 ---@class xrun.TimeOptions
 ---@field eager boolean? true times a loop by the host's clock; false a graph; nil a graph if it can
----@field iterations integer? calls in one sample; by default as many as take a millisecond
+---@field iterations integer? calls in one sample; by default a millisecond's worth, or more if they differ
 ---@field repeats integer? samples; by default as many as fit the budget
 ---@field warmup integer? untimed calls before the first sample: 1, or `rotate`
 ---@field budget number? seconds to spend on each variant's samples: 0.1
@@ -72,11 +72,12 @@ end
 ---@param options xrun.TimeOptions
 ---@return integer repeats the same on every rank, since the estimates are
 local function plan_repeats(samplers, options)
-  local round = 0
+  local round, left = 0, 0
   for _, one in ipairs(samplers) do
     round = round + one.cost
+    left = left + math.max(options.budget - one.spent, options.budget / 2) -- a busy machine needs samples
   end
-  local affordable = math.floor(options.budget * #samplers / round)
+  local affordable = math.floor(left / round)
   return math.max(MIN_REPEATS, math.min(affordable, MAX_REPEATS))
 end
 

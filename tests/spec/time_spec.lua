@@ -94,6 +94,29 @@ describe("xr.time #native", function()
     y:close()
   end)
 
+  it("does not leave out host work that one rank does on every tenth call", function()
+    local count = 0
+    local function tenth(number)
+      xr.sleep(world.rank == 0 and number % 10 == 0 and 0.005 or 0)
+      x:fill(0)
+    end
+    local function counting()
+      count = count + 1
+      tenth(count)
+    end
+    assert.is_true(xr.time(tenth, { budget = 1, repeats = 1 }).min >= 0.00025)
+    assert.is_true(xr.time(counting, { budget = 1, repeats = 1, eager = true }).min >= 0.00025)
+  end)
+
+  it("puts work that is queued on every tenth call in its graph", function()
+    local y = xr.tensor("f32", 2 ^ 20)
+    local timing = xr.time(function(number)
+      (number % 10 == 0 and y or x):random(1)
+    end, { budget = 1, repeats = 1, eager = false })
+    assert.is_true(timing.iterations >= 10)
+    y:close()
+  end)
+
   it("takes the slowest rank", function()
     local timing = xr.time(function()
       xr.sleep(world.rank == world.size - 1 and 0.01 or 0)

@@ -2,6 +2,7 @@
 local check = require "xrun.check"
 local errors = require "xrun.errors"
 local graph_info = require("xrun.graph").info
+local statistics = require "xrun.bench.statistics"
 local xr = require "xrun"
 
 local sampler = {}
@@ -19,6 +20,8 @@ local CALL_SECONDS, INSISTED_CALL_SECONDS = 5e-6, 100e-6
 local INSISTED_CAPTURE_SECONDS = 1e-3
 -- Other time between the calls has to be less than this share of the graph's, in one of a few captures.
 local OMITTED_SHARE, CAPTURES = 0.03, 4
+-- The search for uneven calls: its share of the budget, what makes a call slow, and how often it has to be.
+local SURVEY_SHARE, SLOW_RATIO, SLOW_SECONDS, CONFIRMATIONS = 0.2, 1.25, 5e-6, 3
 
 ---The ranks that time together.
 ---@class xrun.bench.Team
@@ -98,6 +101,7 @@ end
 ---@param team xrun.bench.Team
 ---@param most integer calls that a probe may make
 ---@return number seconds a rough time per call, the same on every rank
+---@return integer calls over which that is the mean
 local function estimate(run, team, most)
   local calls = 1
   while true do
@@ -109,10 +113,83 @@ local function estimate(run, team, most)
       end
     end
     if seconds >= SAMPLE_SECONDS / 4 or calls * PROBE_GROWTH > most then
-      return seconds / calls
+      return seconds / calls, calls
     end
     calls = calls * PROBE_GROWTH
   end
+end
+
+---@param run fun(iteration: integer)
+---@param calls integer
+---@param team xrun.bench.Team
+---@return number[] seconds of each call with its queued work, on the slowest rank
+---@return number total
+local function time_each(run, calls, team)
+  local times, total = {}, 0
+  team.barrier()
+  for iteration = 1, calls do
+    local start = xr.now()
+    run(iteration)
+    xr.sync()
+    times[iteration] = xr.now() - start
+    total = total + times[iteration]
+  end
+  return statistics.slowest(team.share(times)), slowest(team, total)
+end
+
+---@param times number[] of successive calls
+---@return { iteration: integer, extra: number }[]? slow nil if they add too little to matter
+local function slow_calls(times)
+  local usual, slow, extra = statistics.quartiles(times), {}, 0
+  for iteration, seconds in ipairs(times) do
+    if seconds > SLOW_RATIO * usual + SLOW_SECONDS then
+      slow[#slow + 1], extra = { iteration = iteration, extra = seconds - usual }, extra + seconds - usual
+    end
+  end
+  return extra > OMITTED_SHARE * usual * #times and slow or nil
+end
+
+---@param slow { iteration: integer, extra: number }[]
+---@return integer period the distance at which the most extra time recurs, so that jitter counts for little
+local function period_of(slow)
+  local recurring, best = { 0 }, 1
+  for i, first in ipairs(slow) do
+    for j = i + 1, math.min(i + MAX_GRAPH_CALLS, #slow) do
+      local distance = slow[j].iteration - first.iteration
+      recurring[distance] = (recurring[distance] or 0) + math.min(first.extra, slow[j].extra)
+      best = recurring[distance] > recurring[best] and distance or best
+    end
+  end
+  return best
+end
+
+---Looks for calls that do more than the others, which a short sample would leave out.
+---@param run fun(iteration: integer)
+---@param calls integer how many to look at
+---@param team xrun.bench.Team
+---@return number spent seconds, the same on every rank
+---@return integer? calls that a sample needs, in whole periods; nil if the calls are alike
+---@return number? per_call their mean
+local function survey(run, calls, team)
+  local times, spent = time_each(run, calls, team)
+  local slow, least, total = slow_calls(times), {}, 0
+  if not slow then
+    return spent
+  end
+  -- Unlike noise, the function's own work returns at the same calls. Whole periods make that so even if it
+  -- counts the calls itself.
+  calls = calls - calls % period_of(slow)
+  for _ = 1, CONFIRMATIONS do
+    times, total = time_each(run, calls, team)
+    spent = spent + total
+    for iteration, seconds in ipairs(times) do
+      least[iteration] = math.min(least[iteration] or seconds, seconds)
+    end
+    if not slow_calls(least) then
+      return spent
+    end
+  end
+  return spent, calls, total / calls
 end
 
 ---@param graph xrun.Graph
@@ -188,6 +265,7 @@ end
 ---@class xrun.bench.Sampler
 ---@field iterations integer calls in one sample
 ---@field cost number roughly the seconds that taking a sample needs, the same on every rank
+---@field spent number seconds of the budget that are gone, the same on every rank
 ---@field path string?
 ---@field sample fun(): number seconds per call on this rank
 
@@ -202,8 +280,17 @@ function sampler.new(variant, team, options)
 
   local most = options.iterations or eager and MAX_EAGER_CALLS or MAX_GRAPH_CALLS
   local is_settled = options.iterations and options.repeats and eager ~= nil
-  local per_call = is_settled and 0 or estimate(run, team, most)
+  local per_call, probed, spent = 0, 0, 0
+  if not is_settled then
+    per_call, probed = estimate(run, team, most)
+  end
   local calls = options.iterations or math.ceil(math.min(SAMPLE_SECONDS / per_call, most) / rotate) * rotate
+  local affordable = math.floor(math.min(SURVEY_SHARE * options.budget / per_call, MAX_GRAPH_CALLS))
+  if not options.iterations and math.max(probed, affordable) > calls then
+    local needed, mean
+    spent, needed, mean = survey(run, math.max(probed, affordable), team)
+    calls, per_call = needed and math.ceil(needed / rotate) * rotate or calls, mean or per_call
+  end
   local path, replay = xr.last_path(), nil
   if not eager then
     replay = try_replayer(run, calls, team, per_call, eager == false)
@@ -214,6 +301,7 @@ function sampler.new(variant, team, options)
   return {
     iterations = calls,
     cost = per_call * calls * (replay and xr.backend() ~= "host" and 2 or 1),
+    spent = spent,
     path = path,
     sample = function()
       return (replay and replay() or time_loop(run, calls, team)) / calls
