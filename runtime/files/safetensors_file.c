@@ -18,6 +18,7 @@ static xrun_status map_and_parse(const char *path, xr_safetensors_file *file)
         return xr_fail(XRUN_ERROR_FILE, "this is not a regular file, so it cannot be memory-mapped");
 
     file->size = (uint64_t)facts.st_size;
+    file->modified = facts.st_mtim;
     if (file->size != 0) {
         void *mapping = mmap(NULL, file->size, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
         if (mapping == MAP_FAILED)
@@ -62,6 +63,10 @@ xrun_status xr_safetensors_file_get(const xr_safetensors_file *file, const char 
     struct stat facts;
     if (fstat(file->descriptor, &facts) != 0 || (uint64_t)facts.st_size < file->size)
         return xr_fail(XRUN_ERROR_FILE, "the file has been truncated since it was opened");
+    /* The mapping shows the new bytes, which the header that was parsed does not describe. */
+    if ((uint64_t)facts.st_size != file->size || facts.st_mtim.tv_sec != file->modified.tv_sec ||
+        facts.st_mtim.tv_nsec != file->modified.tv_nsec)
+        return xr_fail(XRUN_ERROR_FILE, "the file has been modified since it was opened: open it again");
     *tensor = (xr_stored){file, entry, file->bytes + file->header.data_offset + entry->begin};
     return XRUN_OK;
 }

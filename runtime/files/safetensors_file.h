@@ -4,10 +4,13 @@
 
 #include "files/safetensors_header.h"
 
+#include <time.h>
+
 typedef struct {
     int descriptor;
     uint8_t *bytes; /* NULL for an empty file */
     uint64_t size;
+    struct timespec modified;
     xr_safetensors_header header;
 } xr_safetensors_file;
 

@@ -52,6 +52,23 @@ describe("a safetensors file", function()
     t.raises("file", "not NVFP4", file.nvfp4, file, "layer")
   end)
 
+  it("refuses a file that is rewritten in place, and still reads one that is replaced", function()
+    local other = contents:gsub("\249\255", "\248\255")
+    with_folder({ same = contents, longer = contents, replaced = contents }, function(folder)
+      for name, text in pairs { same = other, longer = other .. " " } do
+        local path = folder .. "/" .. name
+        assert(lfs.touch(path, 1, 1))
+        local file, stream = xr.safetensors(path), assert(io.open(path, "wb"))
+        assert(stream:write(text) and stream:close())
+        assert(name == "same" or lfs.touch(path, 1, 1))
+        t.raises("file", "modified since it was opened", file.tensor, file, "count")
+      end
+      local file = xr.safetensors(folder .. "/replaced")
+      assert(os.rename(folder .. "/same", folder .. "/replaced"))
+      t.holds(file:tensor "count", { -7 })
+    end)
+  end)
+
   it("closes, by hand or with a scope, and what it loaded stays", function()
     local file, scoped = open(contents), xr.scope(open, contents)
     local count = file:tensor "count"
