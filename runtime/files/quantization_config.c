@@ -5,7 +5,6 @@
 #include <ctype.h>
 #include <fnmatch.h>
 #include <string.h>
-#include <unistd.h>
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -234,8 +233,8 @@ xrun_status xr_comfy_marker_check(json_t *marker, const char *source)
 
 static xrun_status read_if_present(const xrun_safetensors *checkpoint, const char *name, json_t **json)
 {
-    xr_path path = xr_path_format("%s/%s", checkpoint->folder, name);
-    if (access(path.text, F_OK) == 0 && xr_json_read_file(path.text, json) != XRUN_OK)
+    xr_path path = xr_safetensors_find_beside(checkpoint, name);
+    if (path.text[0] != '\0' && xr_json_read_file(path.text, json) != XRUN_OK)
         return xr_fail(XRUN_ERROR_FILE, "%s: %s", path.text, xr_error_message());
     return XRUN_OK;
 }

@@ -3,6 +3,13 @@
 #include "base/search.h"
 #include "base/versioned.h"
 
+#include <errno.h>
+#include <libgen.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { LINKS_MAX = 40 /* as in Linux */ };
+
 xrun_status xr_safetensors_name_error(const xrun_safetensors *checkpoint, xrun_status status)
 {
     return status == XRUN_OK ? status : xr_fail(status, "%s: %s", checkpoint->path, xr_error_message());
@@ -29,6 +36,34 @@ static const xr_listed_tensor *find(const xrun_safetensors *checkpoint, const ch
 bool xr_safetensors_has(const xrun_safetensors *checkpoint, const char *name)
 {
     return find(checkpoint, name) != NULL;
+}
+
+static bool is_listed(const char *path)
+{
+    struct stat facts;
+    return lstat(path, &facts) == 0 || errno != ENOENT;
+}
+
+static xr_path sibling(xr_path path, const char *name)
+{
+    return xr_path_format("%s/%s", dirname(path.text), name);
+}
+
+/* One link at a time: in Hugging Face's cache the last leads to a blob, with nothing of the model by it. */
+xr_path xr_safetensors_find_beside(const xrun_safetensors *checkpoint, const char *name)
+{
+    xr_path found = xr_path_format("%s/%s", checkpoint->folder, name);
+    for (size_t i = 0; i < checkpoint->files.count; i++) {
+        xr_path file = xr_path_format("%s/%s", checkpoint->folder, checkpoint->files.items[i].name);
+        for (int links = 0; links < LINKS_MAX && !is_listed(found.text); links++) {
+            xr_path target = {0};
+            if (readlink(file.text, target.text, sizeof target.text - 1) < 0)
+                break;
+            file = target.text[0] == '/' ? target : sibling(file, target.text);
+            found = sibling(file, name);
+        }
+    }
+    return is_listed(found.text) ? found : (xr_path){0};
 }
 
 xrun_status xr_safetensors_file_at(const xrun_safetensors *checkpoint, size_t index,

@@ -39,6 +39,12 @@ size_t xr_safetensors_seek(const xrun_safetensors *checkpoint, const char *name)
 
 bool xr_safetensors_has(const xrun_safetensors *checkpoint, const char *name);
 
+/*
+ * The path of the entry `name`, readable or not, in the checkpoint's folder or else in the nearest that its
+ * files link into. Empty if there is none.
+ */
+xr_path xr_safetensors_find_beside(const xrun_safetensors *checkpoint, const char *name);
+
 /* Errors of these do not name the checkpoint. */
 xrun_status xr_safetensors_file_at(const xrun_safetensors *checkpoint, size_t index,
                                    const xr_safetensors_file **file);

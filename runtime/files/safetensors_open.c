@@ -212,8 +212,8 @@ xrun_status xr_safetensors_open_whole(const xrun_safetensors *shard, xrun_safete
     char index[NAME_MAX + 1];
     (void)snprintf(index, sizeof index, "%.*s" INDEX_SUFFIX, (int)(strlen(name) - strlen(SHARD_SUFFIX)),
                    name);
-    xr_path path = xr_path_format("%s/%s", shard->folder, index);
-    return access(path.text, F_OK) == 0 ? xrun_safetensors_open(path.text, whole) : XRUN_OK;
+    xr_path path = xr_safetensors_find_beside(shard, index);
+    return path.text[0] != '\0' ? xrun_safetensors_open(path.text, whole) : XRUN_OK;
 }
 
 static void release(xrun_safetensors *checkpoint)

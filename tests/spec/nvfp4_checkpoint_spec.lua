@@ -1,4 +1,5 @@
 local checkpoints = require "tests.spec.support.checkpoints"
+local lfs = require "lfs"
 local t = require "tests.spec.support.helpers"
 local xr = require "xrun"
 
@@ -271,6 +272,38 @@ describe("the settings beside a layer", function()
     } do
       assert_loads(layer(), nil, files)
     end
+  end)
+
+  local function load_from(path)
+    return xr.safetensors(path):nvfp4 "l"
+  end
+
+  it("are an error if they are listed but cannot be read, as is a shard's index", function()
+    local shard = "model-00001-of-00002.safetensors"
+    for _, name in ipairs { "config.json", "hf_quant_config.json", "model.safetensors.index.json" } do
+      with_folder({ [shard] = serialize(layer()) }, function(folder)
+        assert(lfs.link("missing", folder .. "/" .. name, true))
+        t.raises("file", name .. ": No such file", load_from, folder .. "/" .. shard)
+      end)
+    end
+  end)
+
+  it("are the nearest along a file's links, as into Hugging Face's cache", function()
+    with_folder({ blob = serialize(layer()) }, function(blobs)
+      with_folder(config '"novelty": true', function(snapshot)
+        local model = snapshot .. "/model.safetensors"
+        assert(lfs.link(("../%s/blob"):format(blobs:match "[^/]*$"), model, true))
+        t.raises("file", "novelty", load_from, snapshot)
+        with_folder({}, function(folder)
+          assert(lfs.link(model, folder .. "/link.safetensors", true))
+          t.raises("file", "novelty", load_from, folder .. "/link.safetensors")
+        end)
+        with_folder({ ["config.json"] = "{}" }, function(folder)
+          assert(lfs.link(model, folder .. "/model.safetensors", true))
+          assert.same({ N, K }, load_from(folder).shape)
+        end)
+      end)
+    end)
   end)
 
   it("are refused by name otherwise", function()
