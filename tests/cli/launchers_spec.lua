@@ -141,6 +141,27 @@ describe("a launcher's variables", function()
     end
   end)
 
+  it("are refused if one of a rank and its count is empty, and not set if both are", function()
+    for rank, size in pairs {
+      RANK = "WORLD_SIZE",
+      LOCAL_RANK = "WORLD_SIZE",
+      PMI_RANK = "PMI_SIZE",
+      SLURM_PROCID = "SLURM_STEP_NUM_TASKS",
+      FLUX_TASK_RANK = "FLUX_JOB_SIZE",
+    } do
+      for _, values in ipairs { { "0", "" }, { "", "3" } } do
+        local result = size_with { [rank] = values[1], [size] = values[2] }
+        assert.same({ rank, 2, "" }, { rank, result.status, result.stdout })
+        assert.matches(('%s is "%s" and %s is "%s"'):format(rank, values[1], size, values[2]), result.stderr)
+      end
+      assert.equal("00\n", size_with({ [rank] = "", [size] = "" }).stdout)
+      assert.equal("00\n", size_with({ [rank] = "", [size] = 1 }).stdout)
+    end
+    assert.equal(2, size_with({ OMPI_COMM_WORLD_RANK = 1, OMPI_COMM_WORLD_SIZE = "" }).status)
+    assert.equal("00\n", size_with({ RANK = "", WORLD_SIZE = "", LOCAL_RANK = 0 }).stdout)
+    assert.equal("00\n", size_with({ RANK = 1, WORLD_SIZE = "", XRUN_LAUNCHER = "none" }).stdout)
+  end)
+
   it("are checked", function()
     local result = size_with { SLURM_PROCID = 4, SLURM_STEP_NUM_TASKS = 4 }
     assert.equal(2, result.status)

@@ -81,6 +81,12 @@ static xrun_status refuse_stranded(int64_t timeout_ns, xrun_job **job)
             "that launcher: set RANK, WORLD_SIZE and MASTER_ADDR in each, or XRUN_LAUNCHER=none for a "
             "job in each process",
             foreign->rank, xr_variable(foreign->rank));
+    const xr_foreign_launcher *half = xr_half_empty_pair_find();
+    if (half != NULL)
+        return xr_fail(XRUN_ERROR_ARGUMENT,
+                       "%s is \"%.16s\" and %s is \"%.16s\": give both a value, or set XRUN_LAUNCHER=none "
+                       "for a job in each process",
+                       half->rank, xr_variable(half->rank), half->size, xr_variable(half->size));
     xr_lineage lineage = xr_lineage_read();
     const char *lost = xr_lost_variable(&lineage);
     return xr_fail(
@@ -164,6 +170,11 @@ static launcher recognise(void)
     const xr_foreign_launcher *foreign = xr_foreign_launcher_find();
     if ((foreign != NULL && overrides(&lineage, foreign->rank, foreign->size, found)) ||
         xr_lost_variable(&lineage) != NULL)
+        return UNKNOWN;
+    /* Slurm's own empty count is what has made its task seem alone. */
+    const xr_foreign_launcher *half = xr_half_empty_pair_find();
+    if (half != NULL && (overrides(&lineage, half->rank, half->size, found) ||
+                         (found.launcher == SRUN && xr_starts_with(half->size, "SLURM_"))))
         return UNKNOWN;
     return found.launcher == SRUN || found.launcher == PMI ? NO_LAUNCHER : found.launcher;
 }

@@ -4,6 +4,7 @@
 #include "base/variables.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const struct {
@@ -28,6 +29,38 @@ const xr_foreign_launcher *xr_foreign_launcher_find(void)
         if (xr_variable_is_set(each->rank) && !xr_variable_is(each->size, "1") &&
             (xr_variable_is_set(each->size) || !foreign[i].needs_size))
             return each;
+    }
+    return NULL;
+}
+
+static bool is_empty(const char *name)
+{
+    return getenv(name) != NULL && !xr_variable_is_set(name);
+}
+
+static bool is_half_empty(const xr_foreign_launcher *pair)
+{
+    /* With both of these empty, LOCAL_RANK and NODE_RANK are as if they came alone. */
+    if (is_empty(pair->size) && is_empty("RANK") && strcmp(pair->size, "WORLD_SIZE") == 0)
+        return false;
+    if (is_empty(pair->rank))
+        return xr_variable_is_set(pair->size) && !xr_variable_is(pair->size, "1");
+    return xr_variable_is_set(pair->rank) && is_empty(pair->size);
+}
+
+const xr_foreign_launcher *xr_half_empty_pair_find(void)
+{
+    static const xr_foreign_launcher known[] = {{"RANK", "WORLD_SIZE"},
+                                                {"PMI_RANK", "PMI_SIZE"},
+                                                {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                                {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
+    for (size_t i = 0; i < XR_COUNT_OF(known); i++) {
+        if (is_half_empty(&known[i]))
+            return &known[i];
+    }
+    for (size_t i = 0; i < XR_COUNT_OF(foreign); i++) {
+        if (is_half_empty(&foreign[i].variables))
+            return &foreign[i].variables;
     }
     return NULL;
 }

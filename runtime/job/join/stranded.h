@@ -13,6 +13,9 @@ typedef struct {
 /* The first that is set and does not say "one process", or NULL. */
 const xr_foreign_launcher *xr_foreign_launcher_find(void);
 
+/* A rank and a count of which one is empty, as a misspelt $NAME leaves it, or NULL. */
+const xr_foreign_launcher *xr_half_empty_pair_find(void);
+
 /* If a launcher's process is an ancestor, but a wrapper has removed its variables: the name of one. Else
  * NULL. */
 const char *xr_lost_variable(const xr_lineage *lineage);
