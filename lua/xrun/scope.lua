@@ -9,16 +9,22 @@ local object = require "xrun.object"
 ---@field kept table<xrun.Object, true>? what `xr.keep` has handed on
 ---@field count integer
 ---@field compact_at integer
----@field thread thread? the coroutine that it runs in
----@field outer xrun.Scope?
+---@field number integer in the order of opening
+---@field outer xrun.Scope? in the same coroutine
 
 local scope = {}
 
 local MIN_COMPACT_AT = 256
 local WEAK_KEYS, WEAK_VALUES = { __mode = "k" }, { __mode = "v" }
 
----@type xrun.Scope?
-local innermost
+local MAIN = "main"
+
+---By coroutine. Only its stack keeps a scope alive, so the two are collected together if it is abandoned.
+---@type table<any, xrun.Scope?>
+local innermost = setmetatable({}, { __mode = "kv" })
+local opened = 0
+-- While it is 0, the hot path avoids coroutine.running, which the JIT cannot compile.
+local open_in_coroutines = 0
 
 ---Forgets what has been closed, so that a long loop in a scope does not grow it.
 ---@param owner xrun.Scope
@@ -35,14 +41,27 @@ local function compact(owner)
   owner.count, owner.compact_at = kept, math.max(MIN_COMPACT_AT, 2 * kept)
 end
 
+---@return thread|string
+local function this_thread()
+  local thread, is_main = coroutine.running()
+  return not is_main and thread or MAIN
+end
+
 ---A scope in a coroutine that has yielded does not own what others open meanwhile.
----@param candidate xrun.Scope?
 ---@return xrun.Scope?
-local function running(candidate)
-  while candidate and candidate.thread and coroutine.status(candidate.thread) == "suspended" do
-    candidate = candidate.outer
+local function running()
+  local thread = open_in_coroutines > 0 and this_thread() or MAIN
+  local owner = innermost[thread]
+  if owner or thread == MAIN then
+    return owner
   end
-  return candidate
+  for other, candidate in pairs(innermost) do -- those that have resumed this coroutine
+    local is_newer = not owner or candidate.number > owner.number
+    if is_newer and (other == MAIN or coroutine.status(other) == "normal") then
+      owner = candidate
+    end
+  end
+  return owner
 end
 
 ---Hands a new object to the current scope, if there is one.
@@ -51,7 +70,7 @@ end
 ---@return T item
 function scope.track(item)
   object.note_use(item --[[@as xrun.Object]])
-  local owner = running(innermost)
+  local owner = running()
   if owner then
     if owner.count >= owner.compact_at then
       compact(owner)
@@ -81,7 +100,7 @@ end
 ---@param ... any nil is passed over
 ---@return any ... the same
 function scope.keep(...)
-  local owner = running(innermost)
+  local owner = running()
   for position = 1, select("#", ...) do
     local item = select(position, ...)
     if item ~= nil and not (type(item) == "table" and item._noun) then
@@ -104,28 +123,15 @@ local function hand_on_kept(ended)
   end
 end
 
----@param ended xrun.Scope
-local function unlink(ended)
-  if innermost == ended then
-    innermost = ended.outer
-    return
-  end
-  local inner = innermost
-  while inner and inner.outer ~= ended do
-    inner = inner.outer
-  end
-  if inner then
-    inner.outer = ended.outer
-  end
-end
-
 ---Closes everything, then raises the function's error, or else the first that closing gave.
+---@param thread thread|string
 ---@param ended xrun.Scope
 ---@param succeeded boolean
 ---@param ... any the function's results, or its error
 ---@return any ...
-local function finish(ended, succeeded, ...)
-  unlink(ended)
+local function finish(thread, ended, succeeded, ...)
+  innermost[thread] = ended.outer
+  open_in_coroutines = open_in_coroutines - (thread == MAIN and 0 or 1)
   if ended.kept then
     hand_on_kept(ended)
   end
@@ -150,16 +156,18 @@ end
 ---@return any ... its results
 function scope.run(fn, ...)
   check.callable(fn, "the argument of xr.scope")
-  local thread, is_main = coroutine.running()
-  innermost = {
+  local thread = this_thread()
+  opened, open_in_coroutines = opened + 1, open_in_coroutines + (thread == MAIN and 0 or 1)
+  local begun = {
     items = setmetatable({}, WEAK_VALUES),
     pinned = {},
     count = 0,
     compact_at = MIN_COMPACT_AT,
-    thread = not is_main and thread or nil,
-    outer = innermost,
+    number = opened,
+    outer = innermost[thread],
   }
-  return finish(innermost, xpcall(fn, errors.keep_traceback, ...))
+  innermost[thread] = begun
+  return finish(thread, begun, xpcall(fn, errors.keep_traceback, ...))
 end
 
 return scope

@@ -83,6 +83,32 @@ describe("xr.scope", function()
     assert.same({ true, false }, { is_closed(inside), is_closed(meanwhile) })
   end)
 
+  it("owns what its coroutine opens, whichever scope resumes that", function()
+    local inside, nested
+    local resume = coroutine.wrap(function()
+      xr.scope(function()
+        coroutine.yield()
+        inside, nested = xr.tensor("f32", 1), coroutine.wrap(xr.tensor)("f32", 1)
+        coroutine.yield()
+      end)
+    end)
+    resume()
+    xr.scope(resume)
+    assert.is_false(is_closed(inside))
+    resume()
+    assert.same({ true, true }, { is_closed(inside), is_closed(nested) })
+  end)
+
+  it("is collected with a coroutine that is abandoned inside it", function()
+    local threads = setmetatable({}, { __mode = "k" })
+    for _ = 1, 100 do
+      local thread = coroutine.create(xr.scope)
+      threads[thread] = assert(coroutine.resume(thread, coroutine.yield))
+    end
+    collectgarbage()
+    assert.is_nil(next(threads))
+  end)
+
   it("stays small over a long loop", function()
     xr.scope(function()
       local kept = world:window("f32", 4)
