@@ -18,6 +18,11 @@ describe("the prompt, with piped input,", function()
     assert.matches("^%[0%-3%] error: boom\nsyntax error: [^\n]*\n$", err)
   end)
 
+  it("sets a local without a value to nil", function()
+    local text = "local a, b, c = 1, 2, 3\nlocal a\nlocal b ,\nc; d = 4 -- note\na, b, c, d"
+    assert.equal("[0-3] nil\tnil\tnil\t4\n", (pipe(text)))
+  end)
+
   it("reads chunks of several lines, with CRLF and a byte order mark", function()
     local text = "\239\187\191local function f(x)\r\n\r\n  return x +\r\n1\r\nend\r\n"
       .. "f(1) +\r\n2\r\nlocal t\r\nlocal u = {\r\n3 }\r\nu"

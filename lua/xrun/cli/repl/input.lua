@@ -114,15 +114,29 @@ local function choose_ranks(list)
   return request
 end
 
---- An expression is made to return its values. A leading `local` is dropped, or the name would be gone by
---- the next line.
+--- Drops a leading `local`, or the names would be gone by the next line. Those without a value get nil.
+---@param text string
+---@return string
+local function to_global(text)
+  local rest = text:match("^%s*local%s+(.*)")
+  if not rest or loadstring(rest) then
+    return rest or text
+  end
+  local after, further = nil, rest:match("^[%w_]*()")
+  while further do
+    after, further = further, rest:match("^%s*,%s*[%w_]+()", further)
+  end
+  return ("%s = nil %s"):format(rest:sub(1, after - 1), rest:sub(after))
+end
+
+--- An expression is made to return its values.
 ---@param text string
 ---@return string? code
 ---@return string? problem
 ---@return boolean? incomplete
 local function to_code(text)
   local problem, incomplete
-  local as_global = text:gsub("^%s*local%s+", "")
+  local as_global = to_global(text)
   for _, code in ipairs { "return " .. text:gsub("^%s*=", ""), as_global, text } do
     local chunk
     chunk, problem = loadstring(code, "=stdin")
