@@ -73,6 +73,17 @@ describe("xrun doctor", function()
       end
     end)
 
+    it("keeps its own names and statuses when a secret is the same word", function()
+      local env = { A_KEY = "kernels", B_KEY = "absent", C_KEY = "all_reduce" }
+      assert.equal(0, network.xrun({ "doctor", "--report", path }, env).status)
+      local report, statuses = require("dkjson").decode(shell.read(path)), {}
+      for _, check in ipairs(report.checks) do
+        statuses[check.name] = check.status
+      end
+      assert.same({ "ok", "absent" }, { statuses.kernels, statuses.gpus })
+      assert.not_matches("withheld", require("dkjson").encode(report.benchmarks))
+    end)
+
     it("leaves a file of another kind alone, and says so before the checks", function()
       local result = network.xrun { "doctor", "--report", shell.write(path, '{ "mine": 1 }') }
       assert.same({ 2, "", '{ "mine": 1 }' }, { result.status, result.stdout, shell.read(path) })

@@ -123,14 +123,32 @@ local function benchmarks(facts)
   return rows
 end
 
+---Readers look entries up by these, which xrun has chosen itself, whatever word a secret happens to be.
+---@param document table
+---@return table<table, table<string, true>> keys by the entry that has them
+local function own_words(document)
+  local own = {}
+  for _, check in ipairs(document.checks) do
+    own[check] = { name = true, status = true }
+  end
+  for _, self_check in ipairs(document.facts.job.kernels or {}) do
+    own[self_check] = { mode = true }
+    for _, case in ipairs(self_check.cases or {}) do
+      own[case] = { name = true, path = true, label = true }
+    end
+  end
+  return own
+end
+
 ---Takes out secrets, the user's name in paths, and the passwords and queries of addresses, in place.
 ---@param value any
 ---@param secrets string[] patterns
+---@param own table<table, table<string, true>> what to leave
 ---@return any value
-local function scrub(value, secrets)
+local function scrub(value, secrets, own)
   if type(value) == "table" then
     for key, item in pairs(value) do
-      value[key] = scrub(item, secrets)
+      value[key] = own[value] and own[value][key] and item or scrub(item, secrets, own)
     end
   elseif type(value) == "string" then
     for _, secret in ipairs(secrets) do
@@ -169,9 +187,9 @@ function bug_report.write(path, document, timeout)
   local job = { ranks = 1, backend = "host", timeout = timeout or TOPOLOGY_TIMEOUT }
   local found = child.collect("xrun.doctor.topology_facts", job)
   document.topology = found.topology or found
-  document.versions, document.benchmarks = versions(facts), benchmarks(facts)
-  document.nccl_settings = public_settings()
-  scrub(document, known_secrets())
+  document.versions, document.nccl_settings = versions(facts), public_settings()
+  scrub(document, known_secrets(), own_words(document))
+  document.benchmarks = benchmarks(facts)
   document.format = FORMAT -- after scrubbing, as a later report must recognise it
   local ok, problem = files.write(path, KIND, json.encode(json.object(document, ORDER)) .. "\n")
   if not ok then
