@@ -203,6 +203,18 @@ describe("xrun trace hang", function()
     assert.same({ { 1 }, "stalled", { 1 } }, { hang.culprits, hang.chain[1].state, hang.chain[2].waits_for })
   end)
 
+  it("does not suspect the network for a mismatch in a trace that blames no rank", function()
+    local events = {}
+    for rank = 0, 2 do
+      local args = { comm = "world", comm_rank = rank, comm_size = 3, sequence = 0, status = "mismatch" }
+      events[rank + 1] = { cat = "call", name = "all_reduce", pid = rank, ts = 0, dur = 9, args = args }
+    end
+    local trace = { otherData = { format = "xrun-trace", version = 1 }, traceEvents = events }
+    local result = shell.xrun { "trace", "hang", shell.write(folder .. "/trace.json", json.encode(trace)) }
+    assert.matches("^Cannot tell", result.stdout)
+    assert.matches("failed with a mismatch", result.stderr)
+  end)
+
   -- Three ranks finish an all-reduce. Each of `failures` is { rank, name, peer }, with a peer error.
   local function blame_ending(header, failures)
     local events = {}

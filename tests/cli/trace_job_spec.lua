@@ -112,12 +112,34 @@ describe("a traced job", function()
     },
     ["gives another count"] = { "world:all_reduce(x)", "world:all_reduce(x:view(0, 4))", "mismatch" },
     ["makes another call"] = { "world:all_reduce(x)", "world:broadcast(x)", "mismatch" },
+    ["adds a residual"] = {
+      "world:all_reduce(x)",
+      "world:all_reduce(x, { residual = xr.tensor('f32', 8) })",
+      "mismatch",
+    },
+    ["asks for another window"] = { "world:window('f32', 4)", "world:window('f32', 8)", "mismatch" },
+    ["gives another reduction"] = {
+      "world:all_reduce(x)",
+      "world:all_reduce(x, { op = 'max' })",
+      "mismatch",
+      { "max", "sum" },
+    },
+    ["gives another root"] = {
+      "world:reduce(x)",
+      "world:reduce(x, { root = 1 })",
+      "mismatch",
+      { "sum, root 1", "sum, root 0" },
+    },
   } do
     it("has a trace that names the rank that " .. what, function()
       local script = STEPS:format(case[1], case[2])
       assert.equal(1, shell.xrun({ "-n", 4, "--trace", path, "-e", script }).status)
       local hang = traces.hang(folder)
       assert.same({ { 3 }, case[3] }, { hang.culprits, hang.chain[1].state })
+      for i, options in ipairs(case[4] or {}) do
+        assert.equal(options, hang.chain[i].options)
+        assert.matches("f32 %(" .. options .. "%) on", shell.xrun({ "trace", "hang", path }).stdout)
+      end
     end)
   end
 

@@ -7,6 +7,9 @@ local struct = require "xrun.struct"
 
 local hang = {}
 
+local LIKENESS =
+  { "state", "culprit", "distance", "call", "group", "sequence", "elements", "dtype", "options", "waits_for" }
+
 ---Ranks that stand alike.
 ---@class xrun.HangLink
 ---@field ranks integer[]
@@ -19,6 +22,7 @@ local hang = {}
 ---@field sequence integer?
 ---@field elements integer?
 ---@field dtype string?
+---@field options string? its reduction and root
 ---@field site string?
 
 ---@class xrun.Hang
@@ -43,6 +47,7 @@ local function convert_link(found)
     sequence = call and struct.integer(found.sequence) or nil,
     elements = found.elements > 0 and struct.integer(found.elements) or nil,
     dtype = struct.text(found.dtype),
+    options = struct.text(found.options),
     site = struct.text(found.site),
   }
 end
@@ -51,9 +56,8 @@ end
 ---@param found any an xrun_trace_hang_rank
 ---@return string
 local function likeness(found)
-  local fields =
-    { "state", "culprit", "distance", "call", "group", "sequence", "elements", "dtype", "waits_for" }
-  for i, name in ipairs(fields) do
+  local fields = {}
+  for i, name in ipairs(LIKENESS) do
     fields[i] = tostring(found[name])
   end
   return table.concat(fields, " ")

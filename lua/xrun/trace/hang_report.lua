@@ -45,7 +45,8 @@ local function describe_call(links)
   local number = same_number and (" #%.0f"):format(first.sequence) or ""
   local where = group_count == 1 and first.group or ("%d groups"):format(group_count)
   local size = #links == 1 and first.elements and (" of %.0f x %s"):format(first.elements, first.dtype or "?")
-  return ("%s%s%s on %s"):format(first.call, number, size or "", where)
+  local options = #links == 1 and first.options and (" (%s)"):format(first.options)
+  return ("%s%s%s%s on %s"):format(first.call, number, size or "", options or "", where)
 end
 
 ---@param links xrun.HangLink[]
@@ -122,7 +123,7 @@ function report.json(hang)
   for _, link in ipairs(hang.chain) do
     json.object(link, { "ranks", "state", "culprit", "distance", "waits_for" })
   end
-  json.fill_nulls(hang.chain, { "call", "group", "sequence", "elements", "dtype", "site" })
+  json.fill_nulls(hang.chain, { "call", "group", "sequence", "elements", "dtype", "options", "site" })
   hang.version = JSON_VERSION ---@diagnostic disable-line: inject-field
   return json.encode(json.object(hang, { "version", "culprits", "ranks", "missing" }))
 end

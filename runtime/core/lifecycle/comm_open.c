@@ -7,16 +7,19 @@
 #include "core/lifecycle/op_types.h"
 #include "core/memory/workspace.h"
 #include "core/ops/group.h"
+#include "core/tracing/hooks.h"
 #include "core/tuning/table.h"
 #include "job/channel/exchange.h"
 #include "job/channel/verdict.h"
 
 #include <stdio.h>
 
-static void release_queued_work(void *user)
+static void on_failure(void *user)
 {
     xr_comm *comm = user;
     comm->failed_while_busy = comm->busy;
+    if (comm->context->tracer != NULL)
+        xr_tracing_comm_failed(comm);
     if (comm->native != NULL)
         comm->context->backend->comms.abort(comm);
 }
@@ -24,7 +27,7 @@ static void release_queued_work(void *user)
 static xrun_status add_comm(xrun_context *context, xr_comm *parent, xr_channel_plan plan, xr_comm **result)
 {
     static const xr_channel_hooks hooks = {xr_signature_describe, xr_signature_describe_difference,
-                                           release_queued_work};
+                                           on_failure};
     XR_TRY(xr_handle_reserve(&context->handles, 1));
     xr_comm *comm = calloc(1, sizeof(*comm));
     if (comm == NULL)

@@ -283,6 +283,15 @@ void xr_tracing_graph_closing(struct xr_graph *graph)
     graph->trace = NULL;
 }
 
+void xr_tracing_comm_failed(const struct xr_comm *comm)
+{
+    const xr_channel *channel = &comm->channel;
+    xr_spool *spool = comm->context->tracer->spool;
+    if (spool != NULL && channel->failure == XRUN_ERROR_MISMATCH &&
+        (channel->memory->verdict.roles[channel->rank] & XR_ROLE_BLAMED))
+        xr_trace_copy_name(spool->header.blamed_in, sizeof(spool->header.blamed_in), channel->name);
+}
+
 void xr_tracing_comm_closing(xrun_context *context, struct xr_comm *comm)
 {
     if (context->tracer->timer != NULL)

@@ -39,6 +39,9 @@ void xr_tracing_window(xrun_context *context, struct xr_comm *comm, xr_window_ev
 /* Called for every graph, a cancelled one too, with or without a tracer. */
 void xr_tracing_graph_closing(struct xr_graph *graph);
 
+/* Notes whether a mismatch blames this rank, since a slice holds only some of what the ranks compare. */
+void xr_tracing_comm_failed(const struct xr_comm *comm);
+
 void xr_tracing_comm_closing(xrun_context *context, struct xr_comm *comm);
 
 #endif

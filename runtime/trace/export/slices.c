@@ -204,6 +204,10 @@ static void put_outcome(const drawing *slices, const xr_record *record, const pl
         xr_json_put(writer, ",\"status\":\"unfinished\"");
     else if (record->status != XRUN_OK)
         xr_json_put_string(writer, ",\"status\":", xrun_status_name(record->status));
+    if (record->status == XRUN_ERROR_MISMATCH &&
+        (record->kind == XR_RECORD_CALL || record->kind == XR_RECORD_MEETING) &&
+        strncmp(record->call.comm, slices->timeline->spool->header.blamed_in, XR_TRACE_COMM_MAX) == 0)
+        xr_json_put(writer, ",\"blamed\":true");
     if (record->replayed)
         xr_json_put(writer, ",\"replayed\":true");
     if (at->is_share) {

@@ -103,7 +103,7 @@ static bool has_differing_parts(const collective *call)
     for (const xr_part *part = call->parts; part != NULL; part = part->next) {
         if (!part->is_comparable)
             return false;
-        differs |= !are_alike(part, call->parts);
+        differs |= !are_alike(part, call->parts) || part->is_blamed != call->parts->is_blamed;
         is_done &= part->state == XR_PART_DONE && part->name == call->parts->name;
     }
     return differs && !is_done;
@@ -141,7 +141,7 @@ static xrun_status find_mismatches(search *self)
         call->is_mismatched = xr_lookup_get(&self->first_mismatches, call->parts->series) == i + 1;
         const xr_part *usual = call->is_mismatched ? majority_of(call) : NULL;
         for (const xr_part *part = call->parts; call->is_mismatched && part != NULL; part = part->next) {
-            if (usual == NULL || !are_alike(part, usual))
+            if (usual == NULL || !are_alike(part, usual) || part->is_blamed)
                 self->standings->ranks[part->rank] = (xr_standing){XR_HANG_MISMATCH, .call = part};
         }
     }

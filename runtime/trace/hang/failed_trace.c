@@ -1,6 +1,6 @@
 #include "trace/hang/failed_trace.h"
 
-#include <string.h>
+#include "base/text.h"
 
 /* The failures that say something of their own. Any other is taken for a timeout. */
 static xrun_status failure_of(const char *status)
@@ -30,6 +30,16 @@ static void read_outcome(const xr_trace_event *event, xr_part *part)
     part->end = event->begin + event->duration;
 }
 
+static xrun_status keep_options(xr_hung_job *job, const xr_trace_event *event, xr_part *part)
+{
+    char options[64];
+    xr_text text = xr_text_over(options, sizeof(options));
+    xr_text_add(&text, "%s", event->reduction);
+    if (event->root >= 0)
+        xr_text_add(&text, "%sroot %d", text.length != 0 ? ", " : "", event->root);
+    return text.length != 0 ? xr_names_keep(&job->names, options, &part->options) : XRUN_OK;
+}
+
 static xrun_status add_part(xr_hung_job *job, const xr_trace_event *event)
 {
     const xr_hang_rank *rank = &job->ranks[event->rank];
@@ -37,12 +47,12 @@ static xrun_status add_part(xr_hung_job *job, const xr_trace_event *event)
     xr_part part = {
         .sequence = event->sequence,
         .elements = event->op == XR_ALL_TO_ALL ? 0 : event->count,
-        .options = event->options,
         .batch = (uint32_t)rank->parts.count,
         .rank = event->rank,
         .peer = event->peer,
         .op = (uint8_t)(is_meeting ? XR_CALL_BARRIER : event->op),
         .is_comparable = true,
+        .is_blamed = event->blamed,
     };
     read_outcome(event, &part);
     const xr_part *previous = rank->parts.count == 0 ? NULL : &rank->parts.items[rank->parts.count - 1];
@@ -51,6 +61,7 @@ static xrun_status add_part(xr_hung_job *job, const xr_trace_event *event)
     XR_TRY(xr_names_keep(&job->names, event->name, &part.name));
     if (event->dtype[0] != '\0')
         XR_TRY(xr_names_keep(&job->names, event->dtype, &part.dtype));
+    XR_TRY(keep_options(job, event, &part));
     XR_TRY(xr_hung_job_group(job, event->comm, &part.group));
     xr_hang_group *group = &job->groups.items[part.group];
     group->size = event->comm_size;

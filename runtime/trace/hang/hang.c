@@ -134,16 +134,21 @@ static xrun_status follow_waits(xrun_trace_hang *hang)
 static xrun_status analyse_trace(xrun_trace_hang *hang)
 {
     xr_hung_job *job = hang->job;
+    bool has_call = false;
     XR_TRY(xr_failed_trace_finish(job, hang->first_failed_rank));
     XR_TRY(follow_waits(hang));
     for (int rank = 0; rank < job->size; rank++) {
-        xr_hang_state state = hang->standings.ranks[rank].state;
-        if (state != XR_HANG_IDLE && state != XR_HANG_MISSING)
-            return XRUN_OK;
+        const xr_standing *standing = &hang->standings.ranks[rank];
+        if (standing->state == XR_HANG_STUCK && standing->call->failure == XRUN_ERROR_MISMATCH)
+            return warn(hang, "a call failed with a mismatch, in something that this trace does not hold; "
+                              "the job's error names the rank");
+        has_call |= standing->state != XR_HANG_IDLE && standing->state != XR_HANG_MISSING;
     }
+    if (has_call || job->exited_rank < 0)
+        return XRUN_OK;
     /* No rank was waiting yet when one failed. */
-    job->has_exited_rank = job->exited_rank >= 0;
-    return job->has_exited_rank ? follow_waits(hang) : XRUN_OK;
+    job->has_exited_rank = true;
+    return follow_waits(hang);
 }
 
 static xrun_status analyse_gloo_dumps(xrun_trace_hang *hang)
@@ -242,6 +247,7 @@ xrun_status xrun_trace_hang_describe(const xrun_trace_hang *hang, int rank, xrun
         result.sequence = call->sequence;
         result.elements = call->elements;
         result.dtype = call->dtype;
+        result.options = call->options;
         result.site = call->site;
     }
     return XR_STRUCT_WRITE(xrun_trace_hang_rank, found, &result);

@@ -18,11 +18,12 @@ typedef struct xr_part {
     struct xr_part *next; /* the next lower rank's part of the same collective */
     const char *name;
     const char *dtype, *site; /* or NULL */
+    const char *options;      /* likewise: its reduction and root */
     uint64_t series;          /* the calls among which `sequence` counts */
     uint64_t sequence;
-    uint64_t elements, options; /* the same on all ranks; 0 where they need not be */
-    int64_t begin, end;         /* on its rank's clock; only xrun's traces have the end */
-    uint32_t timeout_ms;        /* in dumps only */
+    uint64_t elements;   /* the same on all ranks; 0 where they need not be */
+    int64_t begin, end;  /* on its rank's clock; only xrun's traces have the end */
+    uint32_t timeout_ms; /* in dumps only */
     uint32_t group;
     uint32_t batch; /* the same in a rank's calls that were started together, and rising */
     int rank;
@@ -33,6 +34,7 @@ typedef struct xr_part {
     bool is_comparable; /* with the other ranks' parts */
     bool is_closed;     /* the entry that ends its batch has been read */
     bool is_late;       /* made after another rank's had timed out */
+    bool is_blamed;     /* by the job's own mismatch error */
     uint8_t failure;    /* an xrun_status, in xrun's traces only */
 } xr_part;
 

@@ -23,12 +23,14 @@ typedef struct {
     const char *dtype;
     const char *status; /* the kind of its error, "unfinished", or "" */
     uint64_t count;
-    uint64_t options;       /* a hash of its root and reduction */
+    const char *reduction;
+    int root;               /* or -1 */
     xr_trace_totals totals; /* of the one call, or of those that were dropped */
     uint64_t dropped_events;
     bool timed;
     bool running; /* it had started on the device, and never ended */
     bool replayed;
+    bool blamed; /* by its mismatch error */
     /* On the wall clock, in nanoseconds. A call of a group has the whole's, and a share of that time. */
     int64_t begin, duration;
     double share;
@@ -41,7 +43,7 @@ typedef struct {
 
 #define XR_BLANK_EVENT(of_kind)                                                                              \
     ((xr_trace_event){of_kind, .op = XR_OTHER_OPERATION, .name = "", .region = "", .dtype = "",              \
-                      .status = "", .share = 1, .comm = ""})
+                      .status = "", .reduction = "", .root = -1, .share = 1, .comm = ""})
 
 typedef struct {
     xrun_status (*consume)(void *user, const xr_trace_event *event);

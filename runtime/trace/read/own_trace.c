@@ -1,7 +1,8 @@
 #include "trace/read/own_trace.h"
 
-#include "base/hash.h"
 #include "trace/record/format.h"
+
+#include <string.h>
 
 /* With times as bounded as the values', no sum of them can overflow. */
 static const int64_t origin_max = INT64_C(3000000000000000000);
@@ -109,6 +110,7 @@ static xrun_status read_slice(const xr_own_trace *trace, const xr_value *element
                               xr_trace_event *event)
 {
     event->status = xr_value_text(xr_value_get(args, "status"));
+    event->blamed = xr_value_is_true(xr_value_get(args, "blamed"));
     XR_TRY(read_times(trace, element, args, event));
     return read_comm(args, event);
 }
@@ -117,15 +119,14 @@ static xrun_status read_call(const xr_own_trace *trace, const xr_value *element,
                              xr_trace_event *event)
 {
     const xr_value *op = xr_value_get(args, "op");
-    const char *reduction = xr_value_text(xr_value_get(args, "reduction"));
     event->kind = XR_EVENT_CALL;
     event->name = xr_value_text(xr_value_get(element, "name"));
     event->op = xr_trace_op_named(op != NULL ? xr_value_text(op) : event->name);
     event->region = xr_value_text(xr_value_get(args, "region"));
     event->dtype = xr_value_text(xr_value_get(args, "dtype"));
     event->count = (uint64_t)xr_value_integer(xr_value_get(args, "count"), 0);
-    event->options =
-        xr_hash((uint64_t)xr_value_integer(xr_value_get(args, "root"), 0), reduction, strlen(reduction));
+    event->reduction = xr_value_text(xr_value_get(args, "reduction"));
+    event->root = (int)xr_value_integer(xr_value_get(args, "root"), -1);
     event->totals.calls = 1;
     if (xr_value_get(args, "in_bytes") != NULL)
         XR_TRY(read_bytes(args, &event->totals.bytes));

@@ -75,7 +75,8 @@ typedef struct {
     uint8_t from_plugin;
     xr_trace_totals totals[XR_SPOOL_OPS]; /* of every successful call, still in the ring or not */
     char op_names[XR_SPOOL_OPS][XR_SPOOL_OP_NAME_MAX];
-    uint32_t first_failed; /* one more than the first rank of the job that failed, or 0 */
+    uint32_t first_failed;             /* one more than the first rank of the job that failed, or 0 */
+    char blamed_in[XR_TRACE_COMM_MAX]; /* the latest communicator whose mismatch named this rank */
 } xr_spool_header;
 
 /* There is one slot more than the capacity, so the one being filled never counts as a record. */

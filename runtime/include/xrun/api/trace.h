@@ -158,6 +158,7 @@ typedef struct xrun_trace_hang_rank {
     const char *site;     /* "file:line" of the call, or NULL */
     const int *waits_for; /* ascending */
     int wait_count;
+    const char *options; /* the call's reduction and root, as in "sum, root 1"; or NULL */
 } xrun_trace_hang_rank;
 
 /* Ranks are numbered from 0 up to this count. */
