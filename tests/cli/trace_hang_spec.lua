@@ -152,6 +152,24 @@ describe("xrun trace hang", function()
     )
   end)
 
+  it("names only the rank whose call every circle leads through", function()
+    local function on(group)
+      return { entry(group, "all_reduce", 1) }
+    end
+    assert.same(
+      { { 2 }, "deadlock" },
+      dump { [0] = on(1), on(1), on(0), on(3), on(4), on(5) }
+    )
+  end)
+
+  it("names two ranks that strayed into different calls, and not the rest", function()
+    local usual = { entry(0, "all_reduce", 1) }
+    assert.same(
+      { { 3, 4 }, "deadlock" },
+      dump { [0] = usual, usual, usual, { entry(3, "all_reduce", 1) }, { entry(4, "all_reduce", 1) }, usual }
+    )
+  end)
+
   it("takes the state of a batch's sends from the entry that ends it", function()
     local function batch(send, state)
       return {

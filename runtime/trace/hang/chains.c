@@ -10,6 +10,7 @@ typedef struct {
     int lowest;
     int next_blocker;
     int caller;
+    bool is_cut; /* every circle leads through its call */
 } visit;
 
 typedef struct {
@@ -58,7 +59,7 @@ static int find_circle(graph *self, int start, int *stop)
         visit *here = &self->visits[rank];
         if (here->order == 0) {
             self->visited[count++] = rank;
-            *here = (visit){count, count, 0, caller};
+            *here = (visit){count, count, 0, caller, false};
         }
         if (here->next_blocker < self->ranks[rank].blocker_count) {
             int next = blockers_of(self, rank)[here->next_blocker++];
@@ -94,16 +95,57 @@ static size_t list_of_most(const graph *self, const int *circle, int count)
     return count > 1 ? found : SIZE_MAX;
 }
 
-/* Where one call of a circle has the most ranks, the rest have strayed from it. */
+/* Whether the component's ranks still wait in a circle without those in one call. */
+static bool has_circle_without(graph *self, const int *circle, int count, size_t list)
+{
+    enum { UNSEEN, ON_PATH, CLEARED };
+    for (int i = 0; i < count; i++) {
+        visit *here = &self->visits[circle[i]];
+        *here = (visit){self->ranks[circle[i]].first_blocker == list ? CLEARED : UNSEEN, .caller = UNRESOLVED,
+                        .is_cut = here->is_cut};
+    }
+    for (int i = 0; i < count; i++) {
+        for (int rank = circle[i]; rank != UNRESOLVED && self->visits[rank].order != CLEARED;) {
+            visit *here = &self->visits[rank];
+            if (here->next_blocker == self->ranks[rank].blocker_count) {
+                here->order = CLEARED;
+                rank = here->caller;
+                continue;
+            }
+            here->order = ON_PATH;
+            int next = blockers_of(self, rank)[here->next_blocker++];
+            if (self->visits[next].order == ON_PATH)
+                return true;
+            if (self->visits[next].order == UNSEEN) {
+                self->visits[next].caller = rank;
+                rank = next;
+            }
+        }
+    }
+    return false;
+}
+
+/*
+ * Where one call of a circle has the most ranks, the rest have strayed from it. If the circle needs only some
+ * of their calls, the others are merely held up by those.
+ */
 static void break_circle(graph *self, int start)
 {
     int stop = 0;
     int first = find_circle(self, start, &stop);
     size_t usual = list_of_most(self, self->visited + first, stop - first);
+    bool has_cut = false;
+    for (int i = first; i < stop; i++) {
+        size_t list = self->ranks[self->visited[i]].first_blocker;
+        bool is_cut = list != usual && !has_circle_without(self, self->visited + first, stop - first, list);
+        self->visits[self->visited[i]].is_cut = is_cut;
+        has_cut |= is_cut;
+    }
     for (int i = 0; i < stop; i++) {
         xr_standing *standing = &self->ranks[self->visited[i]];
-        self->visits[self->visited[i]].order = 0;
-        if (i < first || standing->first_blocker == usual)
+        visit *here = &self->visits[self->visited[i]];
+        here->order = 0;
+        if (i < first || standing->first_blocker == usual || (has_cut && !here->is_cut))
             continue;
         standing->state =
             standing->call->failure == XRUN_ERROR_MISMATCH ? XR_HANG_MISMATCH : XR_HANG_DEADLOCK;
