@@ -108,6 +108,13 @@ describe("xrun trace hang", function()
     assert.matches("job7_rank_5: the pickle is truncated", result.stderr)
   end)
 
+  it("does not name a rank whose dump is only unreadable beside another culprit", function()
+    assert.same({ 4, 5 }, dump(with { [4] = {}, [5] = false })[1])
+    shell.write(folder .. "/job7_rank_5", "\128\2}q\0(X\7\0\0\0ver")
+    local hang = traces.hang(folder)
+    assert.same({ { 4 }, { 5 } }, { hang.culprits, hang.missing })
+  end)
+
   for what, odd in pairs {
     operation = entry(2, "broadcast", 7),
     size = entry(2, "all_reduce", 7, { input_sizes = { { 4, 4 } }, state = "completed" }),

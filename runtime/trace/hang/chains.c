@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     xr_standing *ranks;
     const int *blockers;
+    const xr_hung_job *job;
     int size;
     visit *visits;
     int *visited;            /* in order */
@@ -159,14 +160,15 @@ static bool is_at_fault(xr_hang_state state)
            state == XR_HANG_DEADLOCK;
 }
 
-static bool blame_awaited(graph *self, xr_hang_state state)
+static bool blame_awaited(graph *self, xr_hang_state state, bool if_unreadable)
 {
     bool found = false;
     for (int rank = 0; rank < self->size; rank++) {
         for (int i = 0; i < self->ranks[rank].blocker_count; i++) {
-            xr_standing *blocker = &self->ranks[blockers_of(self, rank)[i]];
-            blocker->is_culprit |= blocker->state == state;
-            found |= blocker->state == state;
+            int blocker = blockers_of(self, rank)[i];
+            if (self->ranks[blocker].state == state &&
+                (if_unreadable || !self->job->ranks[blocker].is_unreadable))
+                found = self->ranks[blocker].is_culprit = true;
         }
     }
     return found;
@@ -174,15 +176,17 @@ static bool blame_awaited(graph *self, xr_hang_state state)
 
 static void name_culprits(graph *self)
 {
-    bool found = blame_awaited(self, XR_HANG_IDLE);
-    found |= blame_awaited(self, XR_HANG_MISSING);
+    bool found = blame_awaited(self, XR_HANG_IDLE, true);
+    found |= blame_awaited(self, XR_HANG_MISSING, false);
     for (int rank = 0; rank < self->size; rank++) {
         self->ranks[rank].is_culprit |= is_at_fault(self->ranks[rank].state);
         found |= self->ranks[rank].is_culprit;
     }
+    /* A rank that began a dump was alive, and probably waiting like the rest. */
+    found = found || blame_awaited(self, XR_HANG_MISSING, true);
     /* A call that all its ranks are in may just be queued behind other work, so it is the last suspect. */
     if (!found)
-        blame_awaited(self, XR_HANG_STUCK);
+        blame_awaited(self, XR_HANG_STUCK, true);
 }
 
 static xrun_status count_ranks_in_calls(graph *self)
@@ -195,9 +199,10 @@ static xrun_status count_ranks_in_calls(graph *self)
     return XRUN_OK;
 }
 
-xrun_status xr_chains_follow(xr_standings *standings, int size)
+xrun_status xr_chains_follow(xr_standings *standings, const xr_hung_job *job)
 {
-    graph self = {standings->ranks, standings->blockers.items, .size = size};
+    int size = job->size;
+    graph self = {standings->ranks, standings->blockers.items, job, .size = size};
     self.visits = calloc((size_t)size + 1, sizeof(*self.visits));
     self.visited = calloc((size_t)size + 1, sizeof(*self.visited));
     bool has_memory = self.visits != NULL && self.visited != NULL && count_ranks_in_calls(&self) == XRUN_OK;

@@ -5,6 +5,6 @@
 #include "trace/hang/blockers.h"
 
 /* Sets each rank's `distance` and `is_culprit`, and the state of those in a circle. */
-xrun_status xr_chains_follow(xr_standings *standings, int size);
+xrun_status xr_chains_follow(xr_standings *standings, const xr_hung_job *job);
 
 #endif

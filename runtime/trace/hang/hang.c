@@ -42,10 +42,17 @@ static bool are_forms_of_one_dump(const char *a, const char *b)
     return strncmp(a, b, (size_t)(rank - b) + strspn(rank, digits)) == 0;
 }
 
-static xrun_status add_dump(xr_hung_job *job, const char *path, const xr_value *root)
+/* Or -1. */
+static int rank_in_name(const char *path)
 {
     long rank = find_rank(path) == NULL ? -1 : strtol(find_rank(path), NULL, 10);
-    if (rank < 0 || rank >= XR_TRACE_RANKS_MAX)
+    return rank < XR_TRACE_RANKS_MAX ? (int)rank : -1;
+}
+
+static xrun_status add_dump(xr_hung_job *job, const char *path, const xr_value *root)
+{
+    int rank = rank_in_name(path);
+    if (rank < 0)
         return xr_fail(XRUN_ERROR_FILE,
                        "a dump does not hold its rank, so the file's name must end with it, from 0 to %d",
                        XR_TRACE_RANKS_MAX - 1);
@@ -53,11 +60,11 @@ static xrun_status add_dump(xr_hung_job *job, const char *path, const xr_value *
     if (earlier != NULL && are_forms_of_one_dump(earlier, path))
         return XRUN_OK;
     if (earlier != NULL)
-        return xr_fail(XRUN_ERROR_FILE, "%s is a dump of rank %ld too: give the dumps of one job", earlier,
+        return xr_fail(XRUN_ERROR_FILE, "%s is a dump of rank %d too: give the dumps of one job", earlier,
                        rank);
     XR_TRY(xr_names_keep(&job->names, path, &job->ranks[rank].file));
-    job->size = rank < job->size ? job->size : (int)rank + 1;
-    return xr_flight_record_add(job, (int)rank, root);
+    job->size = rank < job->size ? job->size : rank + 1;
+    return xr_flight_record_add(job, rank, root);
 }
 
 static int rank_of(const xr_value *value)
@@ -107,6 +114,14 @@ static xrun_status warn(xrun_trace_hang *hang, const char *text)
 }
 
 /* A rank that was killed as it wrote leaves half a dump, which must not hide the others. */
+static xrun_status pass_over_dump(xrun_trace_hang *hang, const char *path)
+{
+    int rank = rank_in_name(path);
+    if (rank >= 0)
+        hang->dumped->ranks[rank].is_unreadable = true;
+    return warn(hang, xr_error_message());
+}
+
 static xrun_status read_file(void *user, const char *path, bool found_in_folder)
 {
     xrun_trace_hang *hang = user;
@@ -117,7 +132,7 @@ static xrun_status read_file(void *user, const char *path, bool found_in_folder)
     xr_document document = {0};
     xrun_status status = xr_document_read(path, add_element, &hang->reader, &document);
     if (status == XRUN_ERROR_FILE && found_in_folder && !hang->reader.has_origin)
-        status = document.is_foreign || find_rank(path) == NULL ? XRUN_OK : warn(hang, xr_error_message());
+        status = document.is_foreign || find_rank(path) == NULL ? XRUN_OK : pass_over_dump(hang, path);
     else if (status == XRUN_OK &&
              (status = add_document(hang, path, document.root, found_in_folder)) != XRUN_OK)
         xr_error_record(status, "%s: %s", path, xr_error_message());
@@ -128,7 +143,7 @@ static xrun_status read_file(void *user, const char *path, bool found_in_folder)
 static xrun_status follow_waits(xrun_trace_hang *hang)
 {
     XR_TRY(xr_blockers_find(hang->job, &hang->standings));
-    return xr_chains_follow(&hang->standings, hang->job->size);
+    return xr_chains_follow(&hang->standings, hang->job);
 }
 
 static xrun_status analyse_trace(xrun_trace_hang *hang)

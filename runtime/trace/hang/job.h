@@ -52,6 +52,7 @@ typedef struct {
     XR_VECTOR(xr_part) parts;
     uint32_t lone_groups;     /* those of gloo's on which no other rank has a call */
     bool has_forgotten_group; /* all its calls on one have left the recorder's buffer */
+    bool is_unreadable;       /* it left a dump that cannot be read */
     bool has_ended;           /* without an error, and before any rank failed */
 } xr_hang_rank;
 
