@@ -57,6 +57,21 @@ describe("xrun trace summary", function()
     assert.matches("Straggler: rank 1. The others waited 96.00 ms for it; it arrived last in 2 of 2", text)
   end)
 
+  it("does not count the last arrivals of a straggler that is seldom last", function()
+    local path = save(encode(rounds(12, function(round, rank)
+      return round == 5 and rank == 0 and 300000 or rank
+    end)))
+    local text = shell.xrun({ "trace", "summary", path }).stdout
+    assert.matches("Straggler: rank 0. The others waited 300.00 ms for it, in calls or barriers.\n", text)
+  end)
+
+  it("says that a file was given twice", function()
+    local path = save(encode(rounds(2, function()
+      return 0
+    end)))
+    assert.matches("^6 calls are counted twice", traces.summary(path, path).reason)
+  end)
+
   it("names no straggler if the ranks take turns, or for jitter", function()
     assert.equal(
       json.null,

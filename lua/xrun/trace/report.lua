@@ -73,8 +73,9 @@ end
 ---@return string
 local function blame(rank)
   local text = ("Straggler: rank %d. The others waited %s for it"):format(rank.rank, duration(rank.late_us))
-  if rank.last_arrivals == 0 then
-    return text .. "."
+  -- The count leaves out barriers, and says nothing of a few long delays.
+  if 2 * rank.last_arrivals <= rank.matched_calls then
+    return text .. ", in calls or barriers."
   end
   return ("%s; it arrived last in %d of %d calls."):format(text, rank.last_arrivals, rank.matched_calls)
 end

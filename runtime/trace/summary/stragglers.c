@@ -168,7 +168,10 @@ xrun_status xr_stragglers_find(xr_waits *waits, uint64_t dropped_events, uint64_
     uint64_t gaps = waits->unmatched + waits->skewed;
     uint64_t gaps_allowed = found == 0 || lacks_ranks ? 0 : waits->parts / 2;
     xr_text doubt = xr_text_over(verdict->doubt, sizeof(verdict->doubt));
-    if (dropped_events != 0)
+    if (waits->repeated != 0)
+        xr_text_add(&doubt, "%" PRIu64 " calls are counted twice: a file was given twice, or with a copy",
+                    waits->repeated);
+    else if (dropped_events != 0)
         xr_text_add(&doubt, "%" PRIu64 " earlier events were dropped; XRUN_TRACE_EVENTS keeps more",
                     dropped_events);
     else if (gaps > gaps_allowed || (lacks_ranks && found == 0))

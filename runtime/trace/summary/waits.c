@@ -113,7 +113,9 @@ static int by_call(const void *first, const void *second)
     const xr_arrival *b = second;
     if (a->series != b->series)
         return XR_COMPARE(a->series, b->series);
-    return a->sequence != b->sequence ? XR_COMPARE(a->sequence, b->sequence) : XR_COMPARE(a->begin, b->begin);
+    if (a->sequence != b->sequence)
+        return XR_COMPARE(a->sequence, b->sequence);
+    return a->begin != b->begin ? XR_COMPARE(a->begin, b->begin) : XR_COMPARE(a->rank, b->rank);
 }
 
 static int64_t last_arrival(const call *parts)
@@ -145,6 +147,7 @@ static xrun_status find_calls(sweep *self)
     xr_arrival *arrivals = self->waits->arrivals.items;
     qsort(arrivals, self->waits->arrivals.count, sizeof(*arrivals), by_call);
     for (size_t i = 0; i < self->waits->arrivals.count; i++) {
+        self->waits->repeated += i != 0 && by_call(&arrivals[i - 1], &arrivals[i]) == 0;
         if (i == 0 || !belongs_to(self, &self->calls.items[self->calls.count - 1], &arrivals[i])) {
             XR_TRY(XR_VECTOR_RESERVE(&self->calls, 1));
             XR_VECTOR_PUSH(&self->calls, (call){.parts = &arrivals[i]});

@@ -52,6 +52,7 @@ typedef struct {
     uint64_t unmatched; /* those that have no times, or whose call lacks some rank's */
     uint64_t unplaced;  /* among these, those whose communicator or peer is unknown */
     uint64_t skewed;    /* those whose times contradict their peers' */
+    uint64_t repeated;  /* those that were read before */
     int widest;         /* the most ranks of any call, or of the job */
     double span;        /* from the first call to the latest */
     xr_rank_waits ranks[XR_TRACE_RANKS_MAX];
