@@ -208,6 +208,7 @@ describe("the log reader", function()
     "job.sh: line 2:  2436 Illegal instruction     $BENCH",
     "job.sh: line 2:  2438 Floating point exception$BENCH",
     "Aborted",
+    "gather_perf: common.cu:10: int f(): Assertion `x' failed.",
     "job.sh: line 3: gather_perf: command not found",
     "job.sh: line 4: ./gather_perf: No such file or directory",
     "job.sh: 4: ./gather_perf: not found",

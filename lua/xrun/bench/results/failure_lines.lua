@@ -18,6 +18,7 @@ local CERTAIN = {
   "error while loading shared libraries",
   "Invalid number of GPUs",
   "Memory access fault by GPU",
+  { "Assertion ", "Assertion [`'].*' failed" },
   -- The shell
   "Segmentation fault",
   "Bus error",
