@@ -272,12 +272,12 @@ describe("xrun compare", function()
     assert.equal(0, compare(alone, alone).status)
   end)
 
-  -- A folder's logs of four sizes, from the time of each file or of each of its rows.
+  -- A folder's logs, from the time of each file, which then has four sizes, or of each of its rows.
   local function logs(times)
     local files = {}
     for name, us in pairs(times) do
       local rows = {}
-      for i = 1, 4 do
+      for i = 1, type(us) == "table" and #us or 4 do
         rows[i] = row(8 * i, type(us) == "table" and us[i] or us)
       end
       files[name .. ".log"] = table.concat(rows)
@@ -299,16 +299,11 @@ describe("xrun compare", function()
     ["unlike files, one by 10%"] = { { a = 10, b = 60 }, { a = 11, b = 60 }, "a" },
     ["unlike files, one at one size"] = { { a = 10, b = 60 }, { a = { 10, 10, 10, 20 }, b = 60 }, "a" },
     ["unlike files with numbers"] = { nodes(3, { 5, 20 }), nodes(3, { 10, 20 }), "n1" },
-    ["files that a slowdown makes alike"] = { { a = 10, b = 40 }, { a = 40, b = 40 }, "a" },
-    ["files that were alike"] = { { a = 10, b = 10, c = 10 }, { a = 10, b = 13, c = 10 }, "b" },
     ["repeats of unlike things"] = {
       { a1 = 10, a2 = 10, a3 = 10, b1 = 40, b2 = 40, b3 = 40 },
       { a4 = 13, a5 = 13, a6 = 13, b4 = 40, b5 = 90, b6 = 40 },
       "a#",
     },
-    ["two slow nodes of many"] = { nodes(16), nodes(16, { 15, 15 }), "n1 n2" },
-    ["one far slower node"] = { nodes(8), nodes(8, { 100 }), "n1" },
-    ["one slow node of two"] = { nodes(2), nodes(2, { 20 }), "n1" },
     ["repeats that all slow down"] = { nodes(3), nodes(3, { 13, 14, 13 }), "pool" },
     ["repeats with a disturbed run a side"] = { nodes(3, { 30 }), nodes(3, { 10, 30 }), "" },
     ["repeats with disturbed rows"] = {
@@ -327,8 +322,41 @@ describe("xrun compare", function()
     end)
   end
 
+  local FLAT, TAIL = { 10, 10, 10, 10, 10, 10, 10, 10 }, { 10, 10, 10, 10, 10, 100, 100, 100 }
+  local SPIKES = { 10, 100, 100, 10, 10, 10, 10, 100 }
+
   -- OLD, NEW, the status, and the report's last line with its folders left out.
   for title, case in pairs {
+    ["one of three like files"] = { { a = 10, b = 10, c = 10 }, { a = 10, b = 13, c = 10 }, 1, "FAILED: b" },
+    ["a file that becomes like another"] = { { a = 10, b = 40 }, { a = 40, b = 40 }, 1, "FAILED: a.log" },
+    ["two slow nodes of many"] = { nodes(16), nodes(16, { 15, 15 }), 1, "FAILED: n2.log takes 1.50" },
+    ["one slow node of two"] = { nodes(2), nodes(2, { 20 }), 1, "FAILED: n1.log takes 2.00" },
+    ["one far slower node"] = { nodes(8), nodes(8, { 100 }), 1, "FAILED: n1.log takes 10.00" },
+    ["a case that is slow at large sizes"] = {
+      { ring = FLAT, tree = FLAT, nvls = FLAT },
+      { ring = FLAT, tree = FLAT, nvls = TAIL },
+      1,
+      "FAILED: nvls.log takes at least 10.00 times as long as before, from 48 B to 64 B",
+    },
+    ["cases that swap their times"] = { { a = FLAT, b = TAIL }, { a = TAIL, b = FLAT }, 1, "FAILED: a.log" },
+    ["a case whose repeats are slow at large sizes"] = {
+      { a1 = FLAT, a2 = FLAT, b1 = FLAT, b2 = FLAT, c1 = FLAT, c2 = FLAT },
+      { a1 = FLAT, a2 = FLAT, b1 = FLAT, b2 = FLAT, c1 = TAIL, c2 = TAIL },
+      1,
+      "FAILED: c2.log",
+    },
+    ["a repeat that is slow at large sizes"] = {
+      nodes(3, { FLAT, FLAT, FLAT }),
+      nodes(3, { FLAT, TAIL, FLAT }),
+      0,
+      "Warning: n2.log takes at least 10.00",
+    },
+    ["scattered slow rows, nor takes them for more"] = {
+      { a = FLAT, b = FLAT, c = FLAT },
+      { a = FLAT, b = SPIKES, c = FLAT },
+      0,
+      "None of 8 rows",
+    },
     ["a disturbed repeat"] = { nodes(3), nodes(3, { 40 }), 0, "Warning: n1.log takes 4.00 times as long" },
     ["a disturbed repeat of another name"] = { { a = 10, b = 10 }, { c = 10, d = 13 }, 0, "Warning: d.log" },
     ["a far slower, renamed file"] = { { good = 10 }, nodes(4, { 60 }), 1, "FAILED: n1.log takes 6" },

@@ -329,11 +329,7 @@ function comparison.compare(old, new, tolerance)
   for _, key in ipairs(matching.FILE_KEYS) do
     if matching.pools(old.series, result.old_identities, key) then
       local by_name = compare_by(old, new, tolerance, key)
-      local differ, has_slow_files = folders.examine(by_name, result.old_identities, key == "file_name")
-      -- Where the pool shows the slowdown too, it gives the better figures.
-      if differ or has_slow_files and result.regressions == 0 then
-        result = by_name
-      end
+      result = folders.differ(by_name, result.old_identities) and by_name or result
     end
   end
   return result
