@@ -42,6 +42,11 @@ describe("the command line", function()
     { "cannot read /: Is a directory", "/" },
     { "larger than the limit", "/dev/zero" },
     { "--trace", "--trace", "/dev/null/trace.json", "-e", "" },
+    { "--trace does not apply to 'xrun doctor'", "--trace", "trace.json", "doctor" },
+    { "--ranks does not apply to 'xrun topo'", "-n", "4", "topo" },
+    { "--no-check does not apply to 'xrun net'", "--timeout", "5", "--no-check", "net" },
+    { "--inject does not apply to 'xrun compare'", "--inject", "alloc:rank=0", "compare", "a", "b" },
+    { "--interactive does not apply to 'xrun bench'", "-i", "bench", "all_reduce" },
   } do
     it("refuses " .. table.concat(case, " ", 2), function()
       local result = shell.xrun { unpack(case, 2) }

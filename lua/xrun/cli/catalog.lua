@@ -4,6 +4,7 @@ local catalog = {}
 ---@class xrun.cli.Command
 ---@field summary string
 ---@field on_ranks boolean whether `main` runs on every rank, or once with no launcher
+---@field takes? table<string, true> which of xrun's own options it uses, if it does not run on ranks
 ---@field main fun(args: string[]): integer? returns the exit status
 ---@field ranks? fun(args: string[]): integer? runs in the launcher first, and may choose the rank count
 

@@ -45,6 +45,13 @@ end
 ---@param command xrun.cli.Command
 ---@param args string[]
 local function run_command(name, command, args)
+  for _, option in ipairs(host.options.given) do
+    -- Like XRUN_BACKEND, --backend may be set once for every command.
+    local applies = command.on_ranks or option == "--backend" or (command.takes or {})[option]
+    if not applies or option == "--interactive" then
+      refuse(2, "%s does not apply to 'xrun %s': leave it out", option, name)
+    end
+  end
   local count = command.ranks and command.ranks(args)
   if command.on_ranks then
     start_ranks(count or host.options.ranks)

@@ -17,6 +17,7 @@ local new_parser = require "xrun.cli.parser"
 ---@field inject? string the faults of every --inject, comma-separated
 ---@field eval string[]
 ---@field interactive? boolean
+---@field given string[] the long names of those on the command line
 
 local USAGE = [[
 Usage: xrun [OPTIONS] SCRIPT [ARGS...]     run a script on every rank (- reads it from stdin)
@@ -156,6 +157,14 @@ function options.parse(argv)
   local parser, valued = build_parser()
   local words, rest = leading_options(argv, valued)
   local parsed = parser:parse(words)
+  local given = {}
+  for key, value in pairs(parsed) do
+    if type(value) ~= "table" or value[1] then
+      given[#given + 1] = "--" .. key:gsub("_", "-")
+    end
+  end
+  table.sort(given)
+  parsed.given = given
   local from_environment = os.getenv("XRUN_BACKEND")
   local source = parsed.backend and "--backend" or "XRUN_BACKEND"
   parsed.backend = parsed.backend or from_environment ~= "" and from_environment or "auto"

@@ -54,6 +54,7 @@ end
 return {
   summary = "Check this node: driver, NCCL, GPUs, kernels, network and limits",
   on_ranks = false,
+  takes = { ["--ranks"] = true, ["--nccl"] = true, ["--timeout"] = true },
   main = function(args)
     local given, required = parse(args)
     local options = require("xrun.cli.host").options

@@ -53,6 +53,7 @@ end
 return {
   summary = "Probe NCCL's network plugins and GPUDirect RDMA",
   on_ranks = false,
+  takes = { ["--nccl"] = true, ["--timeout"] = true },
   main = function(args)
     local given = parse(args)
     local report = require "xrun.net.probe" {
