@@ -79,11 +79,26 @@ class Comm:
             raise Error("argument", "there is no default process group: call init_process_group first")
         if not isinstance(group, dist.ProcessGroup):
             raise Error("argument", f"group must be a process group that this rank is in, not {group!r}")
-        self.device = _full_device(device)
-        opened = _groups.Group(group, self.device, timeout, check)
+        self._attach(_groups.Group(group, _full_device(device), timeout, check))
+
+    def _attach(self, opened: _groups.Group) -> None:
+        self.device = opened.device
         self.rank = opened.rank
         self.size = opened.size
         self._name = opened.name
+        self._identity = opened.identity
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._identity._asdict()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._attach(_groups.find_like(_groups.Identity(**state)))
+
+    def __copy__(self) -> "Comm":
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Comm":
+        return self
 
     @overload
     def all_reduce(

@@ -9,6 +9,8 @@ import ctypes
 import itertools
 import os
 import sys
+from collections import Counter
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -22,8 +24,18 @@ from xrun.torch._world import World
 _NO_LIMIT = -1
 
 _serials = itertools.count()
+_made: Counter[tuple[int, ...]] = Counter()
 _open: dict[str, "Group"] = {}
 _lingering: list[World] = []  # closed, but perhaps still used by a CUDA graph
+
+
+class Identity(NamedTuple):
+    """What a communicator means in another process, where its name may be that of any other."""
+
+    members: tuple[int, ...]
+    rank: int
+    device_type: str
+    serial: int  # among the communicators of these members, so all of them have the same
 
 
 class Group:
@@ -33,12 +45,15 @@ class Group:
         # torch.compile caches code by its arguments, and the shapes of results depend on the size.
         self.name = f"comm{next(_serials)}of{self.size}"
         self.worlds: dict[torch.device, World] = {}
-        self._device = device
+        self.device = device
         self.set_timeout(timeout)
         self._check = check
         store = group.get_group_store()
         self._store = dist.PrefixStore(f"xrun/{store.add(f'xrun/made-by/{self.rank}', 1)}", store)
         members = dist.get_process_group_ranks(group)
+        ranks = tuple(members)
+        _made[ranks] += 1
+        self.identity = Identity(ranks, self.rank, device.type, _made[ranks])
         is_whole = members == list(range(dist.get_world_size()))
         self._numbering = "" if is_whole else f"\n  ranks are numbered in the process group of the ranks {members}"
         self.open(device)
@@ -54,10 +69,10 @@ class Group:
 
     def open(self, device: torch.device) -> World:
         """Collective. A communicator of GPUs takes CPU tensors too, and opens their backend at the first."""
-        if device != self._device and device.type != "cpu":
+        if device != self.device and device.type != "cpu":
             raise Error(
                 "argument",
-                f"the tensor is on {device}, but the communicator is for {self._device}: "
+                f"the tensor is on {device}, but the communicator is for {self.device}: "
                 "call torch.cuda.set_device before making it, or give it a device",
             )
         store = dist.PrefixStore(device.type, self._store)
@@ -82,6 +97,18 @@ def find(name: str) -> Group:
     if name not in _open:
         raise Error("closed", "the communicator is closed")
     return _open[name]
+
+
+def find_like(saved: Identity) -> Group:
+    """Any of the same ranks gives the same results. Among several, every rank chooses the same one."""
+    fitting = [each for each in _open.values() if each.identity[:2] == (saved.members, saved.rank)]
+    if not fitting:
+        raise Error(
+            "argument",
+            f"this was saved by rank {saved.rank} of a communicator of the ranks {list(saved.members)}, and this "
+            "process is not that rank of an open one: make the communicator first, and load each rank's own file",
+        )
+    return max(fitting, key=lambda each: (each.device.type == saved.device_type, each.identity == saved))
 
 
 def is_open(name: str) -> bool:
