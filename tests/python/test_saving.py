@@ -61,3 +61,47 @@ def test_a_communicator_of_other_ranks_does_not_stand_in(comm):
         pickle.loads(data)
     with xt.Comm(alone, "cpu"):
         assert pickle.loads(data).all_reduce(torch.ones(1)).item() == 1
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_scales_of_uint8_are_loaded_as_bits(comm, assign):
+    x, (layer, second, third) = normal(comm, 0, 3, 32), (layer_of(comm, seed, "nvfp4") for seed in (1, 2, 3))
+    state = copy.deepcopy(second.state_dict())
+    state["weight.scales"] = state["weight.scales"].view(torch.uint8)
+    layer.load_state_dict(state, assign=assign)
+    assert layer.weight.scales.dtype == torch.float8_e4m3fn
+    assert_equal(layer(x), second(x))
+    layer.weight.scales = layer.weight.scales.view(torch.uint8)
+    layer.load_state_dict(third.state_dict())
+    assert_equal(layer(x), third(x))
+
+
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize(
+    ("key", "spoil", "message"),
+    [
+        ("weight.scales", torch.Tensor.bfloat16, "weight.scales: scales must be .* not torch.bfloat16"),
+        ("weight.scales", lambda scales: scales.view(torch.uint8) | 0x7F, "weight.scales: a scale is negative or NaN"),
+        ("weight.codes", torch.Tensor.float, "weight.codes: codes must be"),
+        ("weight.codes", lambda codes: codes[:8], "size mismatch for weight.codes"),
+        ("weight.global_scale", lambda scale: scale * torch.nan, "weight.global_scale: .* finite, not nan"),
+        ("bias", lambda bias: bias[:8], "size mismatch for bias"),
+    ],
+)
+def test_a_refused_load_changes_nothing(comm, key, spoil, message, assign):
+    x, layer, other = normal(comm, 0, 3, 32), layer_of(comm, 1, "nvfp4"), layer_of(comm, 2, "nvfp4")
+    expected, state = layer(x), other.state_dict()
+    with raises("argument", message):
+        layer.load_state_dict(state | {key: spoil(state[key])}, assign=assign)
+    assert_equal(layer(x), expected)
+    layer.load_state_dict(state)
+    assert_equal(layer(x), other(x))
+
+
+def test_a_layer_without_values_is_loaded_part_by_part(comm):
+    x, other = normal(comm, 0, 3, 32), layer_of(comm, 2, "nvfp4")
+    layer = layer_of(comm, 1, "nvfp4").to("meta").to_empty(device=comm.device)
+    layer.weight.global_scale.fill_(torch.nan)
+    for key, tensor in other.state_dict().items():
+        layer.load_state_dict({key: tensor}, strict=False)
+    assert_equal(layer(x), other(x))

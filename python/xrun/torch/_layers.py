@@ -9,7 +9,7 @@ from torch import Tensor
 from xrun._error import Error
 from xrun.torch._checkpoint import load_layer
 from xrun.torch._comm import Comm, product_dtype
-from xrun.torch._nvfp4 import Nvfp4
+from xrun.torch._nvfp4 import Nvfp4, check_loaded_shape
 from xrun.torch._packed import PackedNvfp4
 
 Layer = TypeVar("Layer", bound="ParallelLinear")
@@ -81,6 +81,15 @@ class ParallelLinear(torch.nn.Module):
         """
         weight, bias = load_layer(path, prefix, comm.rank, comm.size, cls.split_dim)
         return cls._with_whole_bias(weight.to(comm.device), comm, bias, options).to(comm.device)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Every check comes first, so that a refusal leaves the layer as it was."""
+        for name, own in self.named_parameters(recurse=False):
+            if isinstance(state.get(prefix + name), Tensor):
+                check_loaded_shape(prefix + name, state[prefix + name], own)
+        if isinstance(self.weight, Nvfp4):
+            self.weight.parts_in(state, f"{prefix}weight.")
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def _weight(self) -> Any:
         """A module's attributes are many times slower than its dicts."""

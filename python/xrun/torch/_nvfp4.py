@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable
 from ctypes import byref
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -80,11 +81,41 @@ def decode(codes: Tensor, scales: Tensor) -> Tensor:
     return values
 
 
-def _check_parts(codes: Tensor, scales: Tensor) -> None:
+def _can_look_at(tensor: Tensor) -> bool:
+    """Whether its values can be read, which means a wait."""
+    if not runs_directly(tensor) or tensor.is_meta:
+        return False
+    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def _as_codes(codes: Tensor) -> Tensor:
     if codes.dtype not in (torch.uint8, torch.float4_e2m1fn_x2):
         raise Error("argument", f"codes must be torch.uint8, with two in each byte, not {codes.dtype}")
+    return codes.view(torch.uint8)
+
+
+def _as_scales(scales: Tensor) -> Tensor:
     if scales.dtype not in (torch.float8_e4m3fn, torch.uint8):
-        raise Error("argument", f"scales must be torch.float8_e4m3fn, not {scales.dtype}")
+        raise Error("argument", f"scales must be torch.float8_e4m3fn, or its bits as torch.uint8, not {scales.dtype}")
+    scales = scales.view(torch.float8_e4m3fn)
+    if _can_look_at(scales) and not (scales.float() >= 0).all():
+        raise Error("argument", "a scale is negative or NaN")
+    return scales
+
+
+def _as_global_scale(scale: Tensor) -> Tensor:
+    if scale.numel() != 1:
+        raise Error("argument", f"the global scale must be one number, not {list(scale.shape)}")
+    scale = scale.to(torch.float32).reshape(())
+    if _can_look_at(scale) and not 0 < scale.item() < math.inf:
+        raise Error("argument", f"the global scale must be positive and finite, not {scale.item()}")
+    return scale
+
+
+_PARTS = {"codes": _as_codes, "scales": _as_scales, "global_scale": _as_global_scale}
+
+
+def _check_pair(codes: Tensor, scales: Tensor) -> None:
     if scales.dim() != 2 or codes.shape != (scales.shape[0], scales.shape[1] * BLOCK // CODES_PER_BYTE):
         raise Error(
             "argument",
@@ -94,18 +125,10 @@ def _check_parts(codes: Tensor, scales: Tensor) -> None:
         raise Error("argument", f"codes are on {codes.device}, but scales are on {scales.device}")
 
 
-def _can_look_at(tensor: Tensor) -> bool:
-    """Whether its values can be read, which means a wait."""
-    if not runs_directly(tensor) or tensor.is_meta:
-        return False
-    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
-
-
-def _check_values(scales: Tensor, global_scale: Tensor) -> None:
-    if not 0 < global_scale.item() < math.inf:
-        raise Error("argument", f"the global scale must be positive and finite, not {global_scale.item()}")
-    if not (scales.float() >= 0).all():
-        raise Error("argument", "a scale is negative or NaN")
+def check_loaded_shape(key: str, given: Tensor, own: Tensor) -> None:
+    """PyTorch would report it only after loading the rest."""
+    if given.shape != own.shape:
+        raise Error("argument", f"size mismatch for {key}: it must be {list(own.shape)}, not {list(given.shape)}")
 
 
 class Nvfp4(torch.nn.Module):
@@ -124,14 +147,11 @@ class Nvfp4(torch.nn.Module):
         if not isinstance(global_scale, Tensor):
             global_scale = torch.full((), global_scale, dtype=torch.float32, device=codes.device)
         runs_directly(codes, scales, global_scale)
-        _check_parts(codes, scales)
-        if global_scale.numel() != 1:
-            raise Error("argument", f"the global scale must be one number, not {list(global_scale.shape)}")
-        codes, scales = codes.view(torch.uint8), scales.view(torch.float8_e4m3fn)
-        global_scale = global_scale.to(codes.device, torch.float32).reshape(())
+        codes, scales = _as_codes(codes), _as_scales(scales)
+        _check_pair(codes, scales)
+        global_scale = _as_global_scale(global_scale.to(codes.device))
         if _can_look_at(codes):
             codes, scales = aligned(codes), aligned(scales)
-            _check_values(scales, global_scale)
         self.shape = torch.Size((codes.shape[0], codes.shape[1] * CODES_PER_BYTE))
         self.register_buffer("codes", codes.contiguous())
         self.register_buffer("scales", scales.contiguous())
@@ -182,6 +202,25 @@ class Nvfp4(torch.nn.Module):
 
         super()._apply(on_bytes, recurse)  # type: ignore[no-untyped-call]
         return self
+
+    def parts_in(self, state: dict[str, Any], prefix: str) -> dict[str, Tensor]:
+        """Those that a state dict has, by their keys, checked and read as the constructor does."""
+        parts = {}
+        for name, read in _PARTS.items():
+            key = prefix + name
+            if isinstance(state.get(key), Tensor):
+                try:
+                    parts[key] = read(state[key].detach())
+                except Error as failure:
+                    raise Error(failure.kind, f"cannot load {key}: {failure}") from None
+                check_loaded_shape(key, parts[key], getattr(self, name))
+        return parts
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        parts = self.parts_in(state, prefix)
+        if self.scales.dtype == torch.uint8:  # put there by hand, and copy_ would convert into it
+            self.scales = self.scales.view(torch.float8_e4m3fn)
+        super()._load_from_state_dict(state | parts, prefix, *rest)
 
     def extra_repr(self) -> str:
         return f"{self.shape[0]} x {self.shape[1]}"
