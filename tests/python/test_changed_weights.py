@@ -35,18 +35,19 @@ def set_data(layer, state):
 
 def set_attributes(layer, state):
     for name, tensor in state.items():
-        setattr(layer.weight, name.removeprefix("weight."), tensor)
+        owner, _, attribute = name.rpartition(".")
+        setattr(layer.get_submodule(owner), attribute, tensor)
 
 
 def broadcast(layer, state):
     if dist.get_rank() == 0:
         copy_into_state(layer, state)
-    for tensor in layer.state_dict().values():
+    for tensor in layer.weight.state_dict().values():
         dist.broadcast(tensor.view(-1).view(torch.uint8), 0)
 
 
 def strided(state):
-    return {name: each.T.contiguous().T if each.dim() else each for name, each in state.items()}
+    return {name: each.T.contiguous().T if each.dim() == 2 else each for name, each in state.items()}
 
 
 def assign_strided(layer, state):

@@ -7,6 +7,7 @@ import pickle
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 from support import assert_equal, needs_peers, normal, raises
 
 import xrun.torch as xt
@@ -104,4 +105,38 @@ def test_a_layer_without_values_is_loaded_part_by_part(comm):
     layer.weight.global_scale.fill_(torch.nan)
     for key, tensor in other.state_dict().items():
         layer.load_state_dict({key: tensor}, strict=False)
+    assert_equal(layer(x), other(x))
+
+
+@needs_peers
+@QUANTIZE
+def test_another_ranks_state_is_refused(comm, quantize):
+    x, layer, other = normal(comm, 0, 3, 32), layer_of(comm, 1, quantize), layer_of(comm, 2, quantize)
+    expected, state = layer(x), torch.load(of_the_next_rank(comm, saved(other.state_dict())))
+    with raises("argument", f"of rank {(comm.rank + 1) % comm.size} of {comm.size}, not of rank {comm.rank} of"):
+        layer.load_state_dict(state, strict=False)
+    assert_equal(layer(x), expected)
+
+
+@QUANTIZE
+def test_a_state_need_not_name_its_shard(comm, quantize):
+    x, layer, other = normal(comm, 0, 3, 32), layer_of(comm, 1, quantize), layer_of(comm, 2, quantize)
+    state = {key: tensor for key, tensor in other.state_dict().items() if key != "shard"}
+    layer.load_state_dict(state)
+    assert_equal(layer(x), other(x))
+    layer.to("meta").load_state_dict(state, assign=True)
+    assert_equal(layer.to(comm.device)(x), other(x))
+
+
+@needs_peers
+@QUANTIZE
+def test_a_distributed_checkpoint_needs_a_key_for_each_rank(comm, shared_folder, quantize):
+    x, layer, other = normal(comm, 0, 3, 32), layer_of(comm, 1, quantize), layer_of(comm, 2, quantize)
+    expected, merged, apart = layer(x), shared_folder / f"merged-{quantize}", shared_folder / f"apart-{quantize}"
+    dcp.save(other.state_dict(), checkpoint_id=merged)
+    with pytest.raises(dcp.CheckpointException, match=r"Size mismatch .* for shard"):
+        dcp.load(layer.state_dict(), checkpoint_id=merged)
+    assert_equal(layer(x), expected)
+    dcp.save({f"rank{comm.rank}": other.state_dict()}, checkpoint_id=apart)
+    dcp.load({f"rank{comm.rank}": layer.state_dict()}, checkpoint_id=apart)
     assert_equal(layer(x), other(x))

@@ -27,11 +27,16 @@ def _shard(whole: Tensor, comm: Comm, dim: int) -> Tensor:
 
 
 class ParallelLinear(torch.nn.Module):
-    """`in_features` and `out_features` are those of the whole layer, and `weight` is this rank's part."""
+    """`in_features` and `out_features` are those of the whole layer, and `weight` is this rank's part.
+
+    `shard` is empty, and its shape [rank, size, 0] tells a state dict's reader which part that is. Values would
+    not do: torch.distributed.checkpoint keeps one rank's tensor for each key, and compares only shapes.
+    """
 
     split_dim: ClassVar[int]
     weight: torch.nn.Parameter | Nvfp4
     bias: torch.nn.Parameter | None
+    shard: Tensor
 
     def __init__(self, weight: Tensor | Nvfp4, comm: Comm, bias: Tensor | None = None) -> None:
         super().__init__()
@@ -43,6 +48,7 @@ class ParallelLinear(torch.nn.Module):
         self.comm = comm
         self.weight = PackedNvfp4(weight) if isinstance(weight, Nvfp4) else _frozen(weight)
         self.register_parameter("bias", None if bias is None else _frozen(bias))
+        self.register_buffer("shard", torch.empty(comm.rank, comm.size, 0, dtype=torch.uint8, device=weight.device))
         shape[self.split_dim] *= comm.size
         self.out_features, self.in_features = shape
 
@@ -84,12 +90,17 @@ class ParallelLinear(torch.nn.Module):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Every check comes first, so that a refusal leaves the layer as it was."""
+        unnamed = torch.empty_like(self.shard, device="cpu") if self.shard.is_meta else self.shard
+        shard = state.get(f"{prefix}shard", unnamed)
+        if shard.shape != self.shard.shape:
+            saved, wanted = (" of ".join(map(str, each.shape[:2])) for each in (shard, self.shard))
+            raise Error("argument", f"{prefix}shard says that this state is of rank {saved}, not of rank {wanted}")
         for name, own in self.named_parameters(recurse=False):
             if isinstance(state.get(prefix + name), Tensor):
                 check_loaded_shape(prefix + name, state[prefix + name], own)
         if isinstance(self.weight, Nvfp4):
             self.weight.parts_in(state, f"{prefix}weight.")
-        super()._load_from_state_dict(state, prefix, *rest)
+        super()._load_from_state_dict(state | {f"{prefix}shard": shard}, prefix, *rest)
 
     def _weight(self) -> Any:
         """A module's attributes are many times slower than its dicts."""
