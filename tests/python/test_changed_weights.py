@@ -94,10 +94,11 @@ def test_weights_are_packed_once_for_each_change_and_in_place(comm, monkeypatch)
     assert layer.weight.operands()[0].data_ptr() == address
 
 
-def test_weights_that_were_assigned_in_inference_mode_can_be_loaded_outside(comm):
+@pytest.mark.parametrize("arrange", [dict, strided])
+def test_weights_that_were_assigned_in_inference_mode_can_be_loaded_outside(comm, arrange):
     x, layer, second, third = normal(comm, 0, 3, 64), *(layer_of(comm, seed) for seed in (1, 2, 3))
     with torch.inference_mode():
-        layer.load_state_dict(second.state_dict(), assign=True)
+        layer.load_state_dict(arrange(second.state_dict()), assign=True)
     layer.load_state_dict(third.state_dict())
     assert_equal(layer(x), third(x))
 
@@ -107,6 +108,7 @@ def test_weights_in_memory_that_is_not_pytorchs(comm, tmp_path):
     safetensors.torch.save_file(other.state_dict(), tmp_path / "layer")
     layer.load_state_dict(safetensors.torch.load_file(tmp_path / "layer", device=str(comm.device)), assign=True)
     assert_equal(layer(x), other(x))
+    assert not layer.weight.codes.is_shared()  # or every call would pack them
     layer.weight.codes.share_memory_().zero_()
     assert not layer(x).any()
 
@@ -125,14 +127,61 @@ def test_a_functional_call_of_a_layer_without_memory(comm):
     assert_near(torch.func.functional_call(layer_of(comm, 1).to("meta"), other.state_dict(), x), other(x))
 
 
-def test_layers_that_were_given_one_state_stay_apart(comm):
-    x, first, second = normal(comm, 0, 3, 64), layer_of(comm, 1), layer_of(comm, 2)
-    expected = first(x)
-    set_data(second, first.state_dict())
-    assert_equal(second(x), expected)
-    first.weight.codes.zero_()
-    assert not first(x).any()
-    assert_equal(second(x), expected)
+def assign(layer, state):
+    layer.load_state_dict(state, assign=True)
+
+
+@pytest.mark.parametrize("share", [assign, set_data, set_attributes])
+def test_layers_that_were_given_one_state_change_together(comm, share, monkeypatch):
+    x, first, second, third, fourth = normal(comm, 0, 3, 64), *(layer_of(comm, seed) for seed in (1, 2, 3, 4))
+    share(second, first.state_dict())
+    second.weight.repack()
+    assert_equal(second(x), first(x))
+    first.load_state_dict(third.state_dict())
+    assert_equal(second(x), third(x))
+    copy_into_state(second, fourth.state_dict())
+    assert_equal(second(x), fourth(x))
+    assert_equal(first(x), fourth(x))
+    monkeypatch.setattr(Source, "pack", None)
+    assert_equal(second(x), first(x))
+
+
+def test_a_state_that_has_to_be_copied_is_copied_whole(comm):
+    x, layer, other = normal(comm, 0, 3, 64), layer_of(comm, 1), layer_of(comm, 2)
+    expected = other(x)
+    assign_strided(layer, other.state_dict())
+    other.load_state_dict(layer_of(comm, 3).state_dict())
+    assert_equal(layer(x), expected)
+
+
+@pytest.mark.parametrize("by_module", [False, True])
+def test_weights_stay_in_shared_memory(comm, by_module):
+    x, layer = normal(comm, 0, 3, 64), layer_of(comm, 1)
+    state = layer.weight.state_dict()
+    if by_module:
+        layer.share_memory()
+    else:
+        for tensor in state.values():
+            tensor.share_memory_()
+    assert_equal(layer(x), layer_of(comm, 1)(x))
+    assert all(tensor.is_shared() for tensor in layer.weight.state_dict().values())
+    codes = state["codes"].numpy()  # whose writes, like another process's, PyTorch does not see
+    for seed in (2, 3):
+        other = layer_of(comm, seed)
+        codes[:] = other.weight.codes.numpy()
+        state["scales"].copy_(other.weight.scales)
+        state["global_scale"].copy_(other.weight.global_scale)
+        assert_equal(layer(x), other(x))
+    assert not copy.deepcopy(layer).weight.codes.is_shared()
+
+
+def test_repack_takes_up_a_write_that_pytorch_does_not_see(comm):
+    x, layer = normal(comm, 0, 3, 64), layer_of(comm, 1)
+    view = torch.from_dlpack(layer.weight.codes)
+    layer(x)
+    view.zero_()
+    layer.weight.repack()
+    assert not layer(x).any()
 
 
 def test_a_whole_layer_is_saved_and_mapped(comm, tmp_path):
@@ -140,6 +189,7 @@ def test_a_whole_layer_is_saved_and_mapped(comm, tmp_path):
     torch.save(weight, tmp_path / "weight")
     loaded = torch.load(tmp_path / "weight", weights_only=False, mmap=True)
     assert_equal(comm.linear(x, loaded), comm.linear(x, weight))
+    assert not loaded.codes.is_shared()
     loaded.codes.zero_()
     assert not comm.linear(x, loaded).any()
 
@@ -201,3 +251,6 @@ def test_a_graph_sees_weights_that_were_loaded_or_repacked(comm):
     layer.weight.repack()
     graph.replay()
     assert_equal(y, third(x))
+    layer.share_memory()
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), raises("argument", "shared memory cannot be captured"):
+        layer(x.clone())

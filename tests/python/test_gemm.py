@@ -163,6 +163,7 @@ def test_packed_weights_stand_for_the_plain_ones(comm):
     assert_equal(packed.shard(1, 3).dequantize(), w.shard(1, 3).dequantize())
     assert packed.state_dict().keys() == w.state_dict().keys()
     assert packed.codes.is_cpu
+    assert xt.PackedNvfp4(packed).device == comm.device
 
     reloaded = copy.deepcopy(packed).to("meta").to_empty(device=comm.device)
     address = reloaded.packed.data_ptr()

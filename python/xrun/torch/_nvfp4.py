@@ -210,7 +210,8 @@ class Nvfp4(torch.nn.Module):
             key = prefix + name
             if isinstance(state.get(key), Tensor):
                 try:
-                    parts[key] = read(state[key].detach())
+                    with torch.inference_mode(False):  # or it could be written to only in that mode
+                        parts[key] = read(state[key].detach())
                 except Error as failure:
                     raise Error(failure.kind, f"cannot load {key}: {failure}") from None
                 check_loaded_shape(key, parts[key], getattr(self, name))

@@ -10,7 +10,7 @@ from xrun._error import Error
 from xrun._library import lib
 from xrun.torch._collectives import N_MULTIPLE
 from xrun.torch._nvfp4 import Nvfp4
-from xrun.torch._source import Source, host_copy
+from xrun.torch._source import Source, can_stay, host_copy
 
 
 class PackedNvfp4(Nvfp4):
@@ -27,10 +27,18 @@ class PackedNvfp4(Nvfp4):
         if n % N_MULTIPLE != 0:
             raise Error("argument", f"this rank has NVFP4 weights of {[n, k]}: N must be a multiple of {N_MULTIPLE}")
         super().__init__(weight.codes, weight.scales, weight.global_scale)
-        self.global_scale = weight.global_scale.clone()
+        self.global_scale = weight.global_scale  # whose device is the weights', even if their codes are on the host
+        self._copy_parts()
         self._source: Source | None = None
         self.register_buffer("packed", self.global_scale.new_empty(0), persistent=False)
         self.repack()
+
+    def _copy_parts(self) -> None:
+        """All or none, or a write to the originals would leave a mix of old and new weights."""
+        with torch.inference_mode(False):
+            self.global_scale = self.global_scale.detach().clone()
+        if not (self.codes.is_meta or self.scales.is_meta):
+            self.codes, self.scales = host_copy(self.codes), host_copy(self.scales)
 
     def repack(self) -> None:
         """Into the same memory while the device stays the same, since a CUDA graph may have its address."""
@@ -41,7 +49,8 @@ class PackedNvfp4(Nvfp4):
             self._source = None
             return
         if source is None or source.codes is not self.codes or source.scales is not self.scales:
-            self.codes, self.scales = host_copy(self.codes), host_copy(self.scales)
+            parts = self.codes, self.scales
+            self.codes, self.scales = (part if can_stay(part) else host_copy(part) for part in parts)
             source = self._source = Source(self.codes, self.scales)
         # For the operators, since compiled code runs nothing else.
         self.packed.source = source  # type: ignore[attr-defined]
@@ -56,13 +65,21 @@ class PackedNvfp4(Nvfp4):
         return codes.to(global_scale.device), scales.to(global_scale.device), global_scale
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "PackedNvfp4":
-        if fn(self.packed[:0]).device != self.device:
+        if fn(self.packed.new_empty(0)).device != self.device:
             super()._apply(fn, recurse)
+            self._copy_parts()
             self.repack()
+        elif (probe := fn(torch.empty(1, dtype=torch.uint8, device="cpu"))).is_cpu and probe.is_shared():
+            for part in (self.codes, self.scales, self.global_scale):
+                part.share_memory_()
         return self
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
+        before = self.global_scale
         super()._load_from_state_dict(*arguments)
+        # A global scale that was not assigned stays, since a CUDA graph may have its address.
+        if self.global_scale is not before and not (can_stay(self.codes) and can_stay(self.scales)):
+            self._copy_parts()
         self.repack()
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -19,39 +19,62 @@ def host_copy(part: Tensor) -> Tensor:
         return part.to("cpu", copy=True, memory_format=torch.contiguous_format)
 
 
-class Source:
-    """Marks their memory as copy-on-write, which PyTorch undoes at the first write.
+def _mark(part: Tensor) -> object | None:
+    """Makes its memory copy-on-write, which PyTorch undoes at the first write. None if that cannot be done.
 
-    A tensor's version would miss writes through `.data`, by a broadcast, and in inference mode.
+    A tensor's version would miss writes through `.data`, by a broadcast, and in inference mode. The result is new
+    after each write, and is kept with the memory, so that one layer does not hide the write from another.
     """
+    storage = part.untyped_storage()
+    if not (_is_cow_tensor(part) and hasattr(storage, "xrun_mark")):
+        try:
+            torch._lazy_clone(part)  # which goes at once, so the next write takes the memory back and copies nothing
+        except RuntimeError:  # the memory is not from PyTorch's own allocator
+            return None
+        storage.xrun_mark = object()  # type: ignore[attr-defined]
+    return getattr(storage, "xrun_mark", None)
 
+
+def can_stay(part: Tensor) -> bool:
+    """Whether it can be a source as it is, and so go on sharing its memory as a dense weight would."""
+    is_whole = part.is_cpu and part.is_contiguous() and part.nbytes == part.untyped_storage().nbytes()
+    return is_whole and (part.is_shared() or _mark(part) is not None)
+
+
+class Source:
     def __init__(self, codes: Tensor, scales: Tensor) -> None:
-        """Takes tensors whose memory nothing else has."""
         self.codes, self.scales = codes, scales
-        self._storages = codes.untyped_storage(), scales.untyped_storage()
+        self._marks: list[object] = []
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy is None, since the mark does not travel."""
         return type(None), ()
 
     def refresh(self, packed: Tensor) -> None:
-        codes, scales, storages = self.codes, self.scales, self._storages
-        is_same = codes.untyped_storage() is storages[0] and scales.untyped_storage() is storages[1]
-        if is_same and _is_cow_tensor(codes) and _is_cow_tensor(scales):
+        codes, scales, marks = self.codes, self.scales, self._marks
+        if (
+            marks
+            and _is_cow_tensor(codes)
+            and _is_cow_tensor(scales)
+            and getattr(codes.untyped_storage(), "xrun_mark", None) is marks[0]
+            and getattr(scales.untyped_storage(), "xrun_mark", None) is marks[1]
+        ):
             return
         if packed.is_cuda and torch.cuda.is_current_stream_capturing():
+            if codes.is_shared() or scales.is_shared():
+                raise Error("argument", "NVFP4 weights in shared memory cannot be captured: use a copy of the layer")
             raise Error("argument", "the NVFP4 weights may have changed: call their repack() before the capture")
         self.pack(packed)
 
     def pack(self, packed: Tensor) -> None:
-        for part, storage in zip((self.codes, self.scales), self._storages, strict=True):
-            # Another layer could renew the mark on memory that both have, and shared memory takes none.
-            if part.untyped_storage() is not storage or part.is_shared() or not part.is_contiguous():
+        parts, self._marks = (self.codes, self.scales), []
+        for part in parts:
+            if not can_stay(part):
                 part.data = host_copy(part)
-        self._storages = self.codes.untyped_storage(), self.scales.untyped_storage()
-
+        marks = [_mark(part) for part in parts]
+        # From copies, since taking a tensor's address counts as a write.
+        codes, scales = (part.to(packed.device, copy=True) for part in parts)
         context = local_context(packed.device)
-        codes, scales = self.codes.to(packed.device), self.scales.to(packed.device)
         plain = describe(context, codes, scales, 1)
         result = _library.xrun_matrix(
             rows=plain.rows,
@@ -62,6 +85,8 @@ class Source:
         )
         with context.lock:
             context.call(lib.xrun_gemm_pack, _ANY_GEMM, byref(result), byref(plain), context.stream())
-        # The clones go at once, so the next write takes the memory back and copies nothing.
-        torch._lazy_clone(self.codes)
-        torch._lazy_clone(self.scales)
+        # Shared memory takes no mark, and another process may write to it, so every call packs it.
+        if None not in marks:
+            for part in parts:
+                torch._lazy_clone(part)  # in case the copy took its address too
+            self._marks = marks
