@@ -122,6 +122,17 @@ def test_a_functional_call_uses_the_weights_that_it_is_given(comm, kind):
         assert_equal(layer(x), own)
 
 
+def test_one_rank_alone_may_replace_its_weights(comm):
+    x, layer = normal(comm, 0, 3, 64), layer_of(comm, 1)
+    expected = layer(x)
+    if comm.rank == 0:
+        layer.weight.codes = layer.weight.codes.clone()
+    assert_equal(layer(x), expected)
+    layer.weight.codes = layer.weight.codes[:8]
+    with raises("argument", r"codes must be \[16, 32\], not \[8, 32\]"):
+        layer(x)
+
+
 def test_a_functional_call_of_a_layer_without_memory(comm):
     x, other = normal(comm, 0, 3, 64), layer_of(comm, 2)
     assert_near(torch.func.functional_call(layer_of(comm, 1).to("meta"), other.state_dict(), x), other(x))
@@ -234,6 +245,19 @@ def test_compiled_code_takes_no_host_copy(comm):
     x, layer, inputs = normal(comm, 0, 3, 64), layer_of(comm, 1), []
     torch.compile(layer, fullgraph=True, backend=lambda graph, given: inputs.extend(given) or graph)(x)
     assert {id(each) for each in inputs} == {id(x), id(layer.weight.packed), id(layer.weight.global_scale)}
+
+
+@needs_gpu
+def test_a_graph_packs_weights_that_were_put_on_the_gpu(comm):
+    x, layer, other = normal(comm, 0, 3, 64), layer_of(comm, 1), layer_of(comm, 2)
+    state = {name: tensor.to(comm.device, copy=True) for name, tensor in layer.state_dict().items()}
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = torch.func.functional_call(layer, state, x)
+    for name, tensor in other.state_dict().items():
+        state[name].copy_(tensor)
+    graph.replay()
+    assert_equal(y, other(x))
 
 
 @needs_gpu

@@ -20,6 +20,7 @@ from xrun.torch._operators import operator, runs_directly
 
 BLOCK = 16  # values that share a scale
 CODES_PER_BYTE = 2
+_ANY_GEMM = 0
 
 
 @functools.cache
@@ -79,6 +80,34 @@ def decode(codes: Tensor, scales: Tensor) -> Tensor:
         matrix = describe(context, codes, scales, 1)
         context.call(lib.xrun_nvfp4_dequantize, context.tensor(values), byref(matrix), context.stream())
     return values
+
+
+def pack_into(packed: Tensor, codes: Tensor, scales: Tensor) -> None:
+    context = local_context(packed.device)
+    codes, scales = aligned(codes), aligned(scales)
+    plain = describe(context, codes, scales, 1)
+    result = _library.xrun_matrix(
+        rows=plain.rows,
+        columns=plain.columns,
+        values=context.tensor(packed),
+        layout=_library.LAYOUT_PACKED,
+        global_scale=1,
+    )
+    with context.lock:
+        context.call(lib.xrun_gemm_pack, _ANY_GEMM, byref(result), byref(plain), context.stream())
+
+
+def _blank_packed(codes: Tensor, _: Tensor, n: int, k: int) -> Tensor:
+    return codes.new_empty(lib.xrun_gemm_packed_bytes(int(n), int(k)), dtype=torch.uint8)
+
+
+@operator(_blank_packed, ordered=False)
+def pack(codes: Tensor, scales: Tensor, n: int, k: int) -> Tensor:
+    if codes.shape != (n, k // CODES_PER_BYTE):
+        raise Error("argument", f"codes must be {[n, k // CODES_PER_BYTE]}, not {list(codes.shape)}")
+    packed = _blank_packed(codes, scales, n, k)
+    pack_into(packed, codes, scales)
+    return packed
 
 
 def _can_look_at(tensor: Tensor) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor
 from xrun._error import Error
 from xrun._library import lib
 from xrun.torch._collectives import N_MULTIPLE
-from xrun.torch._nvfp4 import Nvfp4
+from xrun.torch._nvfp4 import Nvfp4, pack
 from xrun.torch._source import Source, can_stay, host_copy
 
 
@@ -61,8 +61,9 @@ class PackedNvfp4(Nvfp4):
         codes, scales, global_scale, source = buffers["codes"], buffers["scales"], buffers["global_scale"], self._source
         if source is not None and codes is source.codes and scales is source.scales:
             return buffers["packed"], None, global_scale
-        # Others have taken their place, as in torch.func.functional_call.
-        return codes.to(global_scale.device), scales.to(global_scale.device), global_scale
+        # As in torch.func.functional_call. Packed all the same, since other ranks' are, and kernels must agree.
+        codes, scales = codes.to(global_scale.device), scales.to(global_scale.device)
+        return pack.given(codes, scales)(codes, scales, *self.shape), None, global_scale
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "PackedNvfp4":
         if fn(self.packed.new_empty(0)).device != self.device:

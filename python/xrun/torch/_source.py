@@ -1,17 +1,11 @@
 """The host tensors that packed weights were made from, and how a write to them is noticed."""
 
-from ctypes import byref
-
 import torch
 from torch import Tensor
 from torch._C import _is_cow_tensor  # type: ignore[attr-defined]
 
-from xrun import _library
 from xrun._error import Error
-from xrun._library import lib
-from xrun.torch._nvfp4 import describe, local_context
-
-_ANY_GEMM = 0
+from xrun.torch._nvfp4 import pack_into
 
 
 def host_copy(part: Tensor) -> Tensor:
@@ -73,18 +67,7 @@ class Source:
                 part.data = host_copy(part)
         marks = [_mark(part) for part in parts]
         # From copies, since taking a tensor's address counts as a write.
-        codes, scales = (part.to(packed.device, copy=True) for part in parts)
-        context = local_context(packed.device)
-        plain = describe(context, codes, scales, 1)
-        result = _library.xrun_matrix(
-            rows=plain.rows,
-            columns=plain.columns,
-            values=context.tensor(packed),
-            layout=_library.LAYOUT_PACKED,
-            global_scale=1,
-        )
-        with context.lock:
-            context.call(lib.xrun_gemm_pack, _ANY_GEMM, byref(result), byref(plain), context.stream())
+        pack_into(packed, *(part.to(packed.device, copy=True) for part in parts))
         # Shared memory takes no mark, and another process may write to it, so every call packs it.
         if None not in marks:
             for part in parts:
