@@ -239,6 +239,31 @@ def test_compiled_code_follows_changes(comm, backend):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("backend", "way"), [("inductor", "own"), ("aot_eager", "own"), ("aot_eager", "view"), ("aot_eager", "alias")]
+)
+def test_compiled_code_sees_its_own_writes(comm, backend, way):
+    torch.compiler.reset()
+    x, layer, twin = normal(comm, 0, 3, 64), layer_of(comm, 1), layer_of(comm, 1)
+
+    def run(layer, state, codes):
+        before = layer(x)
+        target = state["weight.codes"] if way == "alias" else layer.weight.codes
+        (target.view(-1).view(16, 32) if way == "view" else target).copy_(codes)
+        return before, layer(x)
+
+    compiled = torch.compile(run, fullgraph=way != "alias", backend=backend)
+    for seed in (2, 3):
+        codes = layer_of(comm, seed).weight.codes
+        assert_equal(compiled(layer, layer.state_dict(), codes), run(twin, twin.state_dict(), codes))
+    assert_equal(layer(x), twin(x))
+    if way == "alias":
+        torch.compiler.reset()
+        with pytest.raises(RuntimeError, match="through another tensor"):
+            torch.compile(run, fullgraph=True, backend=backend)(layer, layer.state_dict(), codes)
+
+
+@pytest.mark.slow
 def test_compiled_code_takes_no_host_copy(comm):
     """Inductor would make no CUDA graph of it."""
     torch.compiler.reset()

@@ -5,12 +5,23 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from xrun._error import Error
 from xrun._library import lib
 from xrun.torch._collectives import N_MULTIPLE
 from xrun.torch._nvfp4 import Nvfp4, pack
 from xrun.torch._source import Source, can_stay, host_copy
+
+
+def _may_be_written(codes: Tensor, scales: Tensor) -> bool:
+    """Compiled code puts off its writes until it ends, so only an operator that takes the tensors sees them.
+
+    Other graphs must not take them: inductor makes no CUDA graph of one that uses host tensors.
+    """
+    from xrun.torch._traced import graph_uses
+
+    return graph_uses(codes, scales)
 
 
 class PackedNvfp4(Nvfp4):
@@ -59,7 +70,8 @@ class PackedNvfp4(Nvfp4):
     def operands(self) -> tuple[Tensor, Tensor | None, Tensor]:
         buffers: dict[str, Tensor] = self._buffers  # type: ignore[assignment]
         codes, scales, global_scale, source = buffers["codes"], buffers["scales"], buffers["global_scale"], self._source
-        if source is not None and codes is source.codes and scales is source.scales:
+        is_own = source is not None and codes is source.codes and scales is source.scales
+        if is_own and not (is_dynamo_compiling() and _may_be_written(codes, scales)):
             return buffers["packed"], None, global_scale
         # As in torch.func.functional_call. Packed all the same, since other ranks' are, and kernels must agree.
         codes, scales = codes.to(global_scale.device), scales.to(global_scale.device)
