@@ -69,9 +69,11 @@ def test_product(comm, batch, dtype, quantized):
     assert_near(comm.all_reduce(comm.linear(a, w)), expected)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("batch", [(), (2, 3)])
 @pytest.mark.parametrize(("n", "k", "dtype"), [(5, 7, torch.bfloat16), (16, 32, torch.float32), (8, 0, torch.float16)])
-def test_dense_weights_that_no_kernel_takes(comm, n, k, dtype):
-    a, w, expected = operands(comm, (2, 3), n, k, False, dtype)
+def test_dense_weights_that_no_kernel_takes(comm, n, k, dtype, batch):
+    a, w, expected = operands(comm, batch, n, k, False, dtype)
     bias = normal(comm, 3, n, dtype=dtype)
     assert_near(comm.gemm_allreduce(a, w, bias=bias), expected + bias)
 
@@ -152,6 +154,14 @@ def test_autocast_rounds_neither_the_residual_nor_the_norms_weight(comm, k, quan
     assert_equal(total, product + residual)
     # A rounded weight would change a quarter of them.
     assert (normed != rms_norm(total, weight, 1e-6).bfloat16()).float().mean() < 0.01
+
+
+def test_an_f32_result_is_allocated_once(comm):
+    a, w, _ = operands(comm, (2, 3), 64, 32, False)
+    residual = normal(comm, 4, 2, 3, 64, dtype=torch.float32)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as profile:
+        comm.gemm_allreduce(a, w, residual=residual)
+    assert sum(event.name in ("aten::empty", "aten::empty_strided") for event in profile.events()) == 1
 
 
 def test_packed_weights_stand_for_the_plain_ones(comm):

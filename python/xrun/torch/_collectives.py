@@ -1,5 +1,6 @@
 """The operators behind Comm. Whatever depends on sizes or strides is decided here, and not in traced code."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -179,22 +180,23 @@ def gemm_allreduce(
         [total] = gemm_allreduce.direct(comm, a, n, weights, scales, global_scale, bias, residual, None, eps)
         return _with_norm(world, total, norm_weight, eps, a.dtype)
     *batch, k = a.shape
-    total = a.new_empty(*batch, n)
-    fits = total.nbytes <= world.workspace_bytes()
+    fits = math.prod(batch, start=n * a.itemsize) <= world.workspace_bytes()
     if global_scale is None:
         fits = fits and a.dtype in HALVES and n % N_MULTIPLE == 0 and k % K_MULTIPLE == 0 and k > 0
         weights = aligned(weights) if fits else weights
     else:
         weights, scales = _ready_nvfp4(weights, scales)
     if fits:
-        if residual is not None and residual.dtype != a.dtype:
-            total = torch.empty_like(total, dtype=residual.dtype)
+        total = (a if residual is None else residual).new_empty(*batch, n)
         epilogue = _epilogue(total, residual, norm_weight, eps)
         bias = None if bias is None else aligned(bias)
         world.gemm(lib.xrun_gemm_run, aligned(a), weights, scales, global_scale, total, bias, epilogue)
         return _results(total, epilogue)
-    if global_scale is None:
-        torch.matmul(a, weights.T, out=total)
-    else:
+    total = a.new_empty(*batch, n)
+    if global_scale is not None:
         world.gemm(lib.xrun_gemm_multiply, aligned(a), weights, scales, global_scale, total)
+    elif batch:
+        torch.matmul(a, weights.T, out=total)
+    else:  # where matmul would resize `out`, and warn
+        torch.mv(weights, a, out=total)
     return _reduce_product(world, total, bias, residual, norm_weight, eps)
