@@ -11,6 +11,7 @@ def every_operation(comm):
     column = xt.ColumnParallelLinear.from_linear(linear, comm, "nvfp4", gather_output=True)
     row = xt.RowParallelLinear.from_linear(linear, comm, "nvfp4")
     dense_row = xt.RowParallelLinear.from_linear(linear, comm)
+    wide_row = xt.RowParallelLinear.from_linear(linear.float(), comm)
     weight = normal(comm, 9, 32 * comm.size)
 
     def run(x, accumulator):
@@ -23,7 +24,8 @@ def every_operation(comm):
             comm.reduce_scatter(x),
             comm.all_to_all(x),
             *row(column(x), residual=x, norm_weight=weight, eps=1e-5),
-            dense_row(x),
+            *dense_row(x, norm_weight=weight.float()),
+            wide_row(x.float(), residual=x.float()),
             quantized.dequantize(),
             accumulator,
         ]

@@ -65,10 +65,28 @@ def test_dtypes_that_move_as_bytes_are_compared(comm, name, usual, odd, shown):
 
 
 @needs_peers
-def test_a_bias_does_not_pass_for_a_residual(comm):
-    a, w, term = normal(comm, 0, 32), normal(comm, 1, 8, 32), normal(comm, 2, 8)
-    with xt.Comm() as own, raises("mismatch", "in the bias"):
-        own.gemm_allreduce(a, w, **{"bias" if comm.rank == 1 else "residual": term})
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(
+    ("usual", "odd"), [("residual", "bias"), ("bias", "bias residual"), ("", "bias residual"), ("", "bias")]
+)
+def test_a_mismatch_shows_which_terms_each_rank_passed(comm, dtype, usual, odd):
+    a, w, term = (normal(comm, 0, *shape, dtype=dtype) for shape in ([32], [8, 32], [8]))
+    with xt.Comm() as own, raises("mismatch") as caught:
+        own.gemm_allreduce(a, w, **dict.fromkeys((odd if comm.rank == 1 else usual).split(), term))
+    assert caught.value.ranks == [1]
+    calls = dict(re.findall(r"^  ranks? (\d)\S*: \w+\((.*)\)", str(caught.value), re.MULTILINE))
+    assert [re.findall("bias|residual|in place", calls[rank]) for rank in "01"] == [usual.split(), odd.split()]
+
+
+@needs_peers
+@pytest.mark.parametrize("k", [7, 16])
+@pytest.mark.parametrize("has_terms", [False, True])
+def test_eps_is_compared_beside_an_f32_norm_weight(comm, k, has_terms):
+    a, w, weight = normal(comm, 0, k), normal(comm, 1, 8, k), normal(comm, 2, 8, dtype=torch.float32)
+    terms = {"bias": weight.bfloat16(), "residual": weight} if has_terms else {}
+    with xt.Comm() as own, raises("mismatch", "the norm's eps") as caught:
+        own.gemm_allreduce(a, w, norm_weight=weight, eps=1.0 + (comm.rank == 1), **terms)
+    assert caught.value.ranks == [1]
 
 
 @needs_peers

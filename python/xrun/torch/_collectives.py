@@ -11,11 +11,8 @@ from xrun._library import lib
 from xrun.torch import _groups
 from xrun.torch._context import DTYPES
 from xrun.torch._operators import operator
-from xrun.torch._world import Epilogue, World
+from xrun.torch._world import K_MULTIPLE, N_MULTIPLE, Epilogue, World
 
-# What the GEMM kernels take.
-N_MULTIPLE = 8
-K_MULTIPLE = 16
 HALVES = (torch.bfloat16, torch.float16)
 _ALIGNMENT = 16
 
@@ -138,28 +135,30 @@ def _blank_products(comm: str, a: Tensor, n: int, *rest: Any) -> list[Tensor]:
     return _blank_results(a, (*a.shape[:-1], n), residual, norm_weight)
 
 
-def _with_norm(world: World, total: Tensor, weight: Tensor | None, eps: float, dtype: torch.dtype) -> list[Tensor]:
-    if weight is None:
-        return [total]
-    normed = torch.empty_like(total, dtype=dtype)
-    world.rmsnorm(total, aligned(weight), eps, normed)
-    return [normed, total]
-
-
 def _reduce_product(
     world: World, total: Tensor, bias: Tensor | None, residual: Tensor | None, norm_weight: Tensor | None, eps: float
 ) -> list[Tensor]:
-    """An all-reduce adds one term, of its own dtype unless that is f64. Others are added here, and rounded once."""
-    dtype, terms = total.dtype, [term.expand_as(total) for term in (bias, residual) if term is not None]
-    if len(terms) < 2 and all(term.dtype == dtype != torch.float64 for term in terms):
-        epilogue = _epilogue(total, terms[0] if terms else None, norm_weight, eps)
+    """An all-reduce adds one term and a norm, of its own dtype unless that is f64. Others are done here."""
+    dtype, terms = total.dtype, [term for term in (bias, residual) if term is not None]
+    operands = terms if norm_weight is None else [*terms, norm_weight]
+    fuses = len(terms) < 2 and all(each.dtype == dtype != torch.float64 for each in operands)
+    if bias is not None or not fuses:
+        world.compare_epilogue(bias, residual, norm_weight, eps)
+    if fuses:
+        epilogue = _epilogue(total, terms[0].expand_as(total) if terms else None, norm_weight, eps)
         world.collective(lib.xrun_all_reduce, total, total, epilogue=epilogue)
         return _results(total, epilogue)
     world.collective(lib.xrun_all_reduce, total, total)
-    total = total.to(torch.promote_types(dtype, torch.float32))
-    for term in terms:
-        total.add_(term)
-    return _with_norm(world, total.to(terms[-1].dtype), norm_weight, eps, dtype)
+    if terms:
+        total = total.to(torch.promote_types(dtype, torch.float32))
+        for term in terms:
+            total.add_(term)
+        total = total.to(terms[-1].dtype)
+    if norm_weight is None:
+        return [total]
+    normed = torch.empty_like(total, dtype=dtype)
+    world.rmsnorm(total, aligned(norm_weight), eps, normed)
+    return [normed, total]
 
 
 @operator(_blank_products)
@@ -176,9 +175,6 @@ def gemm_allreduce(
     eps: float,
 ) -> list[Tensor]:
     world = _groups.world(comm, a.device)
-    if norm_weight is not None and norm_weight.dtype != a.dtype:  # which libxrun does not fuse
-        [total] = gemm_allreduce.direct(comm, a, n, weights, scales, global_scale, bias, residual, None, eps)
-        return _with_norm(world, total, norm_weight, eps, a.dtype)
     *batch, k = a.shape
     fits = math.prod(batch, start=n * a.itemsize) <= world.workspace_bytes()
     if global_scale is None:
@@ -188,10 +184,17 @@ def gemm_allreduce(
         weights, scales = _ready_nvfp4(weights, scales)
     if fits:
         total = (a if residual is None else residual).new_empty(*batch, n)
+        wide_weight = None
+        if norm_weight is not None and norm_weight.dtype != a.dtype:
+            # libxrun fuses no such weight. With a stand-in it still compares the ranks' norms, and then we redo it.
+            wide_weight, norm_weight = aligned(norm_weight), a.new_empty(n)
         epilogue = _epilogue(total, residual, norm_weight, eps)
         bias = None if bias is None else aligned(bias)
         world.gemm(lib.xrun_gemm_run, aligned(a), weights, scales, global_scale, total, bias, epilogue)
-        return _results(total, epilogue)
+        results = _results(total, epilogue)
+        if wide_weight is not None:
+            world.rmsnorm(total, wide_weight, eps, results[0])
+        return results
     total = a.new_empty(*batch, n)
     if global_scale is not None:
         world.gemm(lib.xrun_gemm_multiply, aligned(a), weights, scales, global_scale, total)

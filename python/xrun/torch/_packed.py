@@ -9,9 +9,9 @@ from torch.compiler import is_dynamo_compiling
 
 from xrun._error import Error
 from xrun._library import lib
-from xrun.torch._collectives import N_MULTIPLE
 from xrun.torch._nvfp4 import Nvfp4, pack
 from xrun.torch._source import Source, can_stay, host_copy
+from xrun.torch._world import N_MULTIPLE
 
 
 def _may_be_written(codes: Tensor, scales: Tensor) -> bool:

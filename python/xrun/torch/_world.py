@@ -14,6 +14,10 @@ from xrun._library import REDUCTIONS, Handle, lib
 from xrun.torch._context import DTYPES, Context, dtype_code, no_address, short_name
 from xrun.torch._site import call_site
 
+# What the GEMM kernels take.
+N_MULTIPLE = 8
+K_MULTIPLE = 16
+
 # A method here, an operator and a method of Comm: the search for the user's line can start above them.
 _OWN_FRAMES = 3
 
@@ -32,11 +36,13 @@ class World(Context):
         self.has_failed = False
         self._numbering = numbering
         self._plans: dict[tuple[torch.dtype, torch.dtype], Handle] = {}
+        self._empty_gemms: dict[tuple[bool, bool, bool], tuple[Any, Any, Any]] = {}
         self._workspace_bytes = 0
         self._handle = Handle()
         super().__init__(device, **settings)
         self._wire_structs()
         try:
+            self._unread = torch.empty(N_MULTIPLE, K_MULTIPLE, dtype=torch.bfloat16, device=device)
             self.call_with(lib.xrun_world, (self.pointer, byref(self._handle)), call_site(0))
             # The first GEMM may come inside a CUDA graph's capture, which would be too late for this.
             if device.type == "cuda":
@@ -74,6 +80,7 @@ class World(Context):
         self._residual_only = pointer(_library.xrun_epilogue(**residual))
         self._norm_only = pointer(_library.xrun_epilogue(**norm))
         self._residual_and_norm = pointer(_library.xrun_epilogue(**residual, **norm))
+        self._norm_arguments = self.pointer, *map(byref, (self._result, self._source, self._norm_weight))
 
     def _failure(self) -> BaseException:
         failure = super()._failure()
@@ -179,9 +186,46 @@ class World(Context):
             arguments = self.pointer, plan, byref(self._a), byref(b), byref(self._result), byref(options)
             self.call_with(function, arguments, call_site(_OWN_FRAMES))
 
+    def compare_epilogue(
+        self, bias: Tensor | None, residual: Tensor | None, norm_weight: Tensor | None, eps: float
+    ) -> None:
+        """For terms that no call of libxrun will be given. A GEMM of no rows compares them, and runs nothing."""
+        if self._config.no_check:
+            return
+        with self.lock:
+            key = bias is not None, residual is not None, norm_weight is not None
+            if key not in self._empty_gemms:
+                self._empty_gemms[key] = self._describe_empty_gemm(*key)
+            epilogue, options, arguments = self._empty_gemms[key]
+            epilogue.norm_eps = eps
+            options.stream = self.stream()
+            self.call_with(lib.xrun_gemm_run, arguments, call_site(_OWN_FRAMES))
+
+    def _describe_empty_gemm(self, has_bias: bool, has_residual: bool, has_norm: bool) -> tuple[Any, Any, Any]:
+        n, k = self._unread.shape
+
+        def unread(count: int, row: int = 0) -> Any:
+            """An empty tensor of PyTorch's has no address, and so would count as left out."""
+            described = self.tensor(self._unread[row:])
+            described.contents.count = count
+            return described
+
+        # At the result's address, a residual would show as "in place".
+        epilogue = _library.xrun_epilogue(residual=unread(0, row=1) if has_residual else None)
+        if has_norm:
+            epilogue.norm_weight, epilogue.norm_out = unread(n), unread(0)
+        options = _library.xrun_gemm_options(epilogue=pointer(epilogue), bias=unread(n) if has_bias else None)
+        a, b = (_library.xrun_matrix(rows=rows, columns=k, values=unread(rows * k)) for rows in (0, n))
+        dtypes = self._unread.dtype, self._unread.dtype
+        plan = self._plans.get(dtypes) or self._plan(*dtypes)
+        return epilogue, options, (self.pointer, plan, byref(a), byref(b), unread(0), byref(options))
+
     def rmsnorm(self, source: Tensor, weight: Tensor, eps: float, result: Tensor) -> None:
         with self.lock:
-            self.call(lib.xrun_rmsnorm, *map(self.tensor, (result, source, weight)), eps, self.stream())
+            self.describe(self._result, result)
+            self.describe(self._source, source)
+            self.describe(self._norm_weight, weight)
+            self.call_with(lib.xrun_rmsnorm, (*self._norm_arguments, eps, self.stream()))
 
     def meet(self, function: Callable[..., int], *arguments: Any) -> None:
         """For a call on the communicator that takes no tensor."""
