@@ -156,6 +156,15 @@ def test_autocast_rounds_neither_the_residual_nor_the_norms_weight(comm, k, quan
     assert (normed != rms_norm(total, weight, 1e-6).bfloat16()).float().mean() < 0.01
 
 
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_norm_in_f64(comm, has_bias):
+    a, w, expected = operands(comm, (2, 3), 8, 16, False, torch.float64)
+    weight = normal(comm, 3, 8, dtype=torch.float64)
+    normed, total = comm.gemm_allreduce(a, w, bias=weight if has_bias else None, norm_weight=weight, eps=2.0)
+    assert_near(total, expected + weight * has_bias, 1e-12)
+    assert_near(normed, rms_norm(total, weight, 2.0), 1e-12)
+
+
 def test_an_f32_result_is_allocated_once(comm):
     a, w, _ = operands(comm, (2, 3), 64, 32, False)
     residual = normal(comm, 4, 2, 3, 64, dtype=torch.float32)

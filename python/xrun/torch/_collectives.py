@@ -156,6 +156,8 @@ def _reduce_product(
         total = total.to(terms[-1].dtype)
     if norm_weight is None:
         return [total]
+    if dtype == torch.float64:
+        return [torch.nn.functional.rms_norm(total, norm_weight.shape, norm_weight, eps), total]
     normed = torch.empty_like(total, dtype=dtype)
     world.rmsnorm(total, aligned(norm_weight), eps, normed)
     return [normed, total]
