@@ -90,6 +90,13 @@ def test_eps_is_compared_beside_an_f32_norm_weight(comm, k, has_terms):
 
 
 @needs_peers
+def test_an_f32_bias_is_compared(comm):
+    a, w, term = normal(comm, 0, 32), normal(comm, 1, 8, 32), normal(comm, 2, 8, dtype=torch.float32)
+    with xt.Comm() as own, raises("mismatch", "in the bias"):
+        own.gemm_allreduce(a, w, bias=term if comm.rank == 1 else None, residual=term)
+
+
+@needs_peers
 def test_a_layer_blames_the_line_that_called_it(comm):
     with xt.Comm() as own:
         layer = xt.RowParallelLinear(normal(comm, 0, 8, 32), own)

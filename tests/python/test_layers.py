@@ -77,6 +77,15 @@ def test_autocast_rounds_a_bias_once(comm):
             assert_equal(layer(normal(comm, 1, 16)), bias.half())
 
 
+@pytest.mark.parametrize(("quantized", "k"), [(True, 16), (False, 7)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_bias_is_not_rounded_beside_an_f32_residual(comm, quantized, k, dtype):
+    weight, bias = normal(comm, 0, 8, k), torch.full((8,), 1001, dtype=dtype, device=comm.device)
+    layer = xt.RowParallelLinear(xt.Nvfp4.quantize(weight) if quantized else weight, comm, bias)
+    residual = torch.full((3, 8), -1000.0, device=comm.device)
+    assert_equal(layer(weight.new_zeros(3, k), residual=residual), torch.ones_like(residual))
+
+
 @pytest.mark.parametrize("k", [16, 48])
 def test_a_rank_may_have_an_odd_number_of_nvfp4_blocks(comm, k):
     torch.manual_seed(0)

@@ -185,6 +185,10 @@ def gemm_allreduce(
     else:
         weights, scales = _ready_nvfp4(weights, scales)
     if fits:
+        if residual is not None and bias is not None and bias.dtype != a.dtype:
+            # libxrun takes no f32 bias. With zeros it still compares whether the ranks have one.
+            residual = residual + bias
+            bias = a.new_zeros(n)
         total = (a if residual is None else residual).new_empty(*batch, n)
         wide_weight = None
         if norm_weight is not None and norm_weight.dtype != a.dtype:

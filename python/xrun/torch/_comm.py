@@ -32,6 +32,10 @@ def _check_like(name: str, tensor: Tensor | None, shape: tuple[int, ...], like: 
         raise Error("argument", f"{name} must be {wanted}, not {tensor.dtype} of {list(tensor.shape)}")
 
 
+def is_f32(operand: Any) -> bool:
+    return operand is not None and getattr(operand, "dtype", None) == torch.float32
+
+
 def _is_autocast(operand: Any) -> bool:
     """Whether torch.autocast would cast it as an operand of F.linear."""
     if not isinstance(operand, Tensor) or operand.dtype not in (torch.float32, *_collectives.HALVES):
@@ -203,7 +207,7 @@ class Comm:
         n = _check_product(a, w)
         if bias is not None or residual is not None or norm_weight is not None:
             is_half = a.dtype in _collectives.HALVES
-            _check_like("bias", bias, (n,), a)
+            _check_like("bias", bias, (n,), a, or_f32=is_half and is_f32(residual))
             _check_like("residual", residual, (*a.shape[:-1], n), a, or_f32=is_half)
             _check_like("norm_weight", norm_weight, (n,), a, or_f32=is_half)
         results = run(self._name, a, n, weights, scales, global_scale, bias, residual, norm_weight, eps)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from xrun._error import Error
 from xrun.torch._checkpoint import load_layer
-from xrun.torch._comm import Comm, product_dtype
+from xrun.torch._comm import Comm, is_f32, product_dtype
 from xrun.torch._nvfp4 import Nvfp4, check_loaded_shape
 from xrun.torch._packed import PackedNvfp4
 
@@ -106,10 +106,12 @@ class ParallelLinear(torch.nn.Module):
         """A module's attributes are many times slower than its dicts."""
         return self._modules["weight"] if "weight" in self._modules else self._parameters["weight"]
 
-    def _bias_for(self, x: Tensor) -> Tensor | None:
+    def _bias_for(self, x: Tensor, residual: Tensor | None = None) -> Tensor | None:
         """NVFP4 weights serve either 16-bit dtype, whichever their bias was stored in."""
         bias = self._parameters["bias"]
-        return bias if bias is None or bias.dtype == x.dtype else bias.to(product_dtype(x))
+        if bias is None or bias.dtype == x.dtype:
+            return bias
+        return bias.float() if is_f32(residual) else bias.to(product_dtype(x))
 
     def extra_repr(self) -> str:
         return (
@@ -126,12 +128,12 @@ class RowParallelLinear(ParallelLinear):
 
     split_dim = 1
 
-    def forward(self, x: Tensor, **epilogue: Any) -> Any:
+    def forward(self, x: Tensor, *, residual: Tensor | None = None, **norm: Any) -> Any:
         """`x` has this rank's features, or all. The keywords are gemm_allreduce's: residual, norm_weight, eps."""
         comm = self.comm
         if comm.size > 1 and x.shape[-1] == self.in_features:
             x = x.chunk(comm.size, -1)[comm.rank]
-        return comm.gemm_allreduce(x, self._weight(), bias=self._bias_for(x), **epilogue)
+        return comm.gemm_allreduce(x, self._weight(), bias=self._bias_for(x, residual), residual=residual, **norm)
 
 
 class ColumnParallelLinear(ParallelLinear):
