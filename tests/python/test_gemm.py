@@ -206,3 +206,17 @@ def test_bad_products_are_refused(comm):
     for keyword, shape in {"bias": [16], "residual": [2, 16], "norm_weight": [16]}.items():
         with raises("argument", "requires a gradient"):
             comm.gemm_allreduce(a, w, **{keyword: normal(comm, 0, *shape).requires_grad_()})
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("part", ["global_scale", "scales"])
+def test_a_scale_that_needs_a_gradient_is_refused(comm, part, packed):
+    a, w, expected = operands(comm, (2,), 16, 32, True)
+    w = xt.PackedNvfp4(w) if packed else w
+    getattr(w, part).requires_grad_()
+    for call in (comm.gemm_allreduce, comm.linear):
+        for x in (a, a.float()):
+            with raises("argument", "requires a gradient"):
+                call(x, w)
+    with torch.no_grad():
+        assert_near(comm.gemm_allreduce(a, w), expected)

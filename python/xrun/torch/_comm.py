@@ -202,8 +202,12 @@ class Comm:
         a, w, bias = _product_operands(a, w, bias)
         if _is_any_autocast_enabled():
             residual, norm_weight = _promoted(residual), _promoted(norm_weight)
-        weights, scales, global_scale = w.operands() if isinstance(w, Nvfp4) else (w, None, None)
-        run = _collectives.gemm_allreduce.given(a, weights, bias, residual, norm_weight)
+        if isinstance(w, Nvfp4):
+            weights, scales, global_scale = w.operands()
+            run = _collectives.gemm_allreduce.given(a, global_scale, scales, bias, residual, norm_weight)
+        else:
+            weights, scales, global_scale = w, None, None
+            run = _collectives.gemm_allreduce.given(a, w, bias, residual, norm_weight)
         n = _check_product(a, w)
         if bias is not None or residual is not None or norm_weight is not None:
             is_half = a.dtype in _collectives.HALVES
@@ -220,11 +224,13 @@ class Comm:
             runs_directly(a, w, bias)
             _check_like("bias", bias, (_check_product(a, w),), a)
             return torch.nn.functional.linear(a, w, bias)
-        run = _collectives.multiply.given(a, bias)
+        weights, scales, global_scale = w.operands()
+        run = _collectives.multiply.given(a, global_scale, scales, bias)
         n = _check_product(a, w)
+        if bias is None:
+            return run(self._name, a, n, weights, scales, global_scale)
         _check_like("bias", bias, (n,), a)
-        product = run(self._name, a, n, *w.operands())
-        return product if bias is None else product.add_(bias)
+        return run(self._name, a, n, weights, scales, global_scale).add_(bias)
 
     def barrier(self) -> None:
         """Among the hosts only: queued work may still be running."""

@@ -197,7 +197,7 @@ class Nvfp4(torch.nn.Module):
     def dequantize(self, dtype: torch.dtype = torch.float32) -> Tensor:
         if not dtype.is_floating_point:
             raise Error("argument", f"dtype must be a floating-point one, not {dtype}")
-        values = decode.given(self.codes)(self.codes.to(self.device), self.scales.to(self.device))
+        values = decode.given(self.codes, self.scales)(self.codes.to(self.device), self.scales.to(self.device))
         return values.to(torch.float64 if dtype == torch.float64 else torch.float32).mul_(self.global_scale).to(dtype)
 
     def shard(self, rank: int, size: int, dim: int = -1) -> "Nvfp4":

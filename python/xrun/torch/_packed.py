@@ -71,7 +71,7 @@ class PackedNvfp4(Nvfp4):
         buffers: dict[str, Tensor] = self._buffers  # type: ignore[assignment]
         codes, scales, global_scale, source = buffers["codes"], buffers["scales"], buffers["global_scale"], self._source
         is_own = source is not None and codes is source.codes and scales is source.scales
-        if is_own and not (is_dynamo_compiling() and _may_be_written(codes, scales)):
+        if is_own and not scales.requires_grad and not (is_dynamo_compiling() and _may_be_written(codes, scales)):
             return buffers["packed"], None, global_scale
         # As in torch.func.functional_call. Packed all the same, since other ranks' are, and kernels must agree.
         codes, scales = codes.to(global_scale.device), scales.to(global_scale.device)
