@@ -124,7 +124,8 @@ def _ready_nvfp4(weights: Tensor, scales: Tensor | None) -> tuple[Tensor, Tensor
 @operator(lambda comm, a, n, *_: a.new_empty(*a.shape[:-1], n))
 def multiply(comm: str, a: Tensor, n: int, weights: Tensor, scales: Tensor | None, global_scale: Tensor) -> Tensor:
     """By NVFP4 weights, on this rank alone. It is ordered because the first makes the shared workspace."""
-    product = a.new_empty(*a.shape[:-1], n)
+    *batch, _ = a.shape
+    product = a.new_empty(*batch, n)
     world = _groups.world(comm, a.device)
     world.gemm(lib.xrun_gemm_multiply, aligned(a), *_ready_nvfp4(weights, scales), global_scale, product)
     return product
@@ -178,7 +179,7 @@ def gemm_allreduce(
 ) -> list[Tensor]:
     world = _groups.world(comm, a.device)
     *batch, k = a.shape
-    fits = math.prod(batch, start=n * a.itemsize) <= world.workspace_bytes()
+    fits = math.prod(batch) * n * a.itemsize <= world.workspace_bytes()
     if global_scale is None:
         fits = fits and a.dtype in HALVES and n % N_MULTIPLE == 0 and k % K_MULTIPLE == 0 and k > 0
         weights = aligned(weights) if fits else weights

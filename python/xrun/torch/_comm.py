@@ -211,7 +211,8 @@ class Comm:
         n = _check_product(a, w)
         if bias is not None or residual is not None or norm_weight is not None:
             is_half = a.dtype in _collectives.HALVES
-            _check_like("bias", bias, (n,), a, or_f32=is_half and is_f32(residual))
+            if bias is not None:
+                _check_like("bias", bias, (n,), a, or_f32=is_half and is_f32(residual))
             _check_like("residual", residual, (*a.shape[:-1], n), a, or_f32=is_half)
             _check_like("norm_weight", norm_weight, (n,), a, or_f32=is_half)
         results = run(self._name, a, n, weights, scales, global_scale, bias, residual, norm_weight, eps)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from xrun._error import Error
 from xrun.torch._checkpoint import load_layer
-from xrun.torch._comm import Comm, is_f32, product_dtype
+from xrun.torch._comm import DEFAULT_EPS, Comm, is_f32, product_dtype
 from xrun.torch._nvfp4 import Nvfp4, check_loaded_shape
 from xrun.torch._packed import PackedNvfp4
 
@@ -128,12 +128,15 @@ class RowParallelLinear(ParallelLinear):
 
     split_dim = 1
 
-    def forward(self, x: Tensor, *, residual: Tensor | None = None, **norm: Any) -> Any:
-        """`x` has this rank's features, or all. The keywords are gemm_allreduce's: residual, norm_weight, eps."""
+    def forward(
+        self, x: Tensor, *, residual: Tensor | None = None, norm_weight: Any = None, eps: float = DEFAULT_EPS
+    ) -> Any:
+        """`x` has this rank's features, or all. The keywords are gemm_allreduce's."""
         comm = self.comm
         if comm.size > 1 and x.shape[-1] == self.in_features:
             x = x.chunk(comm.size, -1)[comm.rank]
-        return comm.gemm_allreduce(x, self._weight(), bias=self._bias_for(x, residual), residual=residual, **norm)
+        bias = self._bias_for(x, residual)
+        return comm.gemm_allreduce(x, self._weight(), bias=bias, residual=residual, norm_weight=norm_weight, eps=eps)
 
 
 class ColumnParallelLinear(ParallelLinear):

@@ -49,9 +49,9 @@ def runs_directly(*tensors: Tensor | None) -> bool:
     """
     is_plain = not (is_dynamo_compiling() or _len_torch_dispatch_stack() or _is_tracing())
     for tensor in tensors:
+        if tensor is None:
+            continue
         if type(tensor) is not Tensor:
-            if tensor is None:
-                continue
             if not isinstance(tensor, Tensor):
                 raise Error("argument", f"expected a tensor, not {type(tensor).__name__}")
             is_plain = is_plain and type(tensor) is torch.nn.Parameter

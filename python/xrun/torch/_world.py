@@ -63,15 +63,14 @@ class World(Context):
 
         self._weights, self._scales, self._alpha = (self.blank_tensor() for _ in range(3))
         self._a = _library.xrun_matrix(values=pointer(self._source))
-        self._dense_b = _library.xrun_matrix(values=pointer(self._weights))
-        self._nvfp4_b = _library.xrun_matrix(
-            values=pointer(self._weights), scales=pointer(self._scales), global_scale=1
+        values = pointer(self._weights)
+        self._dense = self._wire_gemm(_library.xrun_matrix(values=values))
+        self._nvfp4 = self._wire_gemm(
+            _library.xrun_matrix(values=values, scales=pointer(self._scales), global_scale=1), self._alpha
         )
-        self._packed_b = _library.xrun_matrix(
-            values=pointer(self._weights), layout=_library.LAYOUT_PACKED, global_scale=1
+        self._packed = self._wire_gemm(
+            _library.xrun_matrix(values=values, layout=_library.LAYOUT_PACKED, global_scale=1), self._alpha
         )
-        self._dense_options = _library.xrun_gemm_options()
-        self._nvfp4_options = _library.xrun_gemm_options(alpha_tensor=pointer(self._alpha))
         self._bias = pointer(self.blank_tensor())
 
         self._residual, self._norm_weight, self._norm_out = (self.blank_tensor() for _ in range(3))
@@ -81,6 +80,12 @@ class World(Context):
         self._norm_only = pointer(_library.xrun_epilogue(**norm))
         self._residual_and_norm = pointer(_library.xrun_epilogue(**residual, **norm))
         self._norm_arguments = self.pointer, *map(byref, (self._result, self._source, self._norm_weight))
+
+    def _wire_gemm(
+        self, b: _library.xrun_matrix, alpha: _library.xrun_tensor | None = None
+    ) -> tuple[_library.xrun_matrix, _library.xrun_gemm_options, tuple[Any, ...]]:
+        options = _library.xrun_gemm_options(alpha_tensor=None if alpha is None else pointer(alpha))
+        return b, options, tuple(map(byref, (self._a, b, self._result, options)))
 
     def _failure(self) -> BaseException:
         failure = super()._failure()
@@ -168,12 +173,11 @@ class World(Context):
             self.describe(self._source, a)
             self.describe(self._weights, weights)
             self.describe(self._result, result)
-            b, options = self._dense_b, self._dense_options
+            b, options, operands = self._dense
             if global_scale is not None:
-                b, options = self._packed_b, self._nvfp4_options
+                b, options, operands = self._packed if scales is None else self._nvfp4
                 self.describe(self._alpha, global_scale)
             if scales is not None:
-                b = self._nvfp4_b
                 self.describe(self._scales, scales)
             if bias is not None:
                 self.describe(self._bias.contents, bias)
@@ -183,8 +187,7 @@ class World(Context):
             self._a.rows = self._source.count // k if k else 0
             options.stream = self.stream()
             options.epilogue = epilogue and self._describe_epilogue(epilogue)
-            arguments = self.pointer, plan, byref(self._a), byref(b), byref(self._result), byref(options)
-            self.call_with(function, arguments, call_site(_OWN_FRAMES))
+            self.call_with(function, (self.pointer, plan, *operands), call_site(_OWN_FRAMES))
 
     def compare_epilogue(
         self, bias: Tensor | None, residual: Tensor | None, norm_weight: Tensor | None, eps: float
