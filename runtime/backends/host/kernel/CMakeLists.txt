@@ -1,4 +1,5 @@
 target_sources(xrun_objects PRIVATE
+  clock.c
   compiler.c
   fiber.c
   launch.c

@@ -95,6 +95,7 @@ xrun_status xr_module_load(struct xr_backend *backend, xr_program *program, cons
     module->machine = dlsym(module->library, "xr_the_machine");
     module->place = dlsym(module->library, "xr_the_place");
     module->run_thread = (void (*)(void))dlsym(module->library, "xr_run_thread");
+    module->has_fences = dlsym(module->library, "xr_fence") != NULL;
     /* The prelude's own variable, with its padding, comes on top. */
     if (module->shared_bytes > STATIC_SHARED_MAX + XR_KIB)
         return xr_fail(XRUN_ERROR_ARGUMENT,

@@ -27,6 +27,7 @@ typedef struct {
     uintptr_t variables;  /* what comes before them cannot be written */
     size_t shared_bytes;  /* of its __shared__ variables */
     char *stack;          /* on which each thread runs in its turn */
+    bool has_fences;
 
     xr_kernel_machine *machine;
     xr_thread_place *place;

@@ -1,39 +1,22 @@
 #include "backends/host/kernel/order.h"
 
+#include "backends/host/kernel/clock.h"
 #include "base/range_map.h"
 #include "base/search.h"
-#include "base/size.h"
 
-/* Flags that thousands of blocks share make every clock that long. */
-#define CLOCK_BYTES_MAX (2 * XR_GIB)
-
-/* An agent is one block of one rank. Its accesses below `step` are known to have happened. */
+/* An agent of a clock is a part of a block. Its accesses below its step are known to be over. */
 typedef struct {
-    uint32_t agent, step;
-} tick;
-
-/* Sparse and sorted by agent, since signals join only the blocks of one index. It never changes once made. */
-typedef struct vector_clock {
-    struct vector_clock *older;
-    uint32_t count;
-    tick ticks[];
-} vector_clock;
-
-/* What an agent knows after an event. */
-typedef struct {
-    const vector_clock *known;
+    xr_clock known;
     uint64_t started; /* ranks */
-    uint32_t depth;
 } moment;
 
 struct xr_order {
     int rank, ranks;
     uint64_t blocks;
-    uint32_t *first; /* for each agent, where its moments start; NULL if there are no events */
+    uint32_t *first; /* for each block of each rank, where its moments start */
     moment *moments;
-    uint32_t *end; /* for each agent, its steps that come before the end of this rank's kernel */
-    vector_clock *newest;
-    uint64_t clock_bytes;
+    moment end; /* of this rank's kernel, which comes after all that its threads have learnt */
+    xr_clocks clocks;
 };
 
 typedef struct {
@@ -43,77 +26,38 @@ typedef struct {
 typedef struct {
     xr_order *order;
     const xr_logged_event *events;
-    queue *signals; /* that no wait has taken yet, by the receiving agent and then the sending rank */
+    queue *signals; /* that no wait has taken yet, by the receiving block and then the sending rank */
     uint32_t *next_signal;
     xr_range_map flags; /* from a location to an index of `released` */
     XR_VECTOR(moment) released;
 } replay;
 
-static const vector_clock no_clock;
-static const moment beginning = {&no_clock, 0, 0};
+static const moment beginning;
 
-static uint32_t agent_of(const xr_order *order, int rank, uint32_t block)
+static size_t index_of(const xr_order *order, int rank, uint32_t block)
 {
-    return (uint32_t)((uint64_t)rank * order->blocks + block);
+    return (size_t)rank * order->blocks + block;
 }
 
-static const moment *moment_of(const xr_order *order, uint32_t agent, uint32_t step)
+static uint64_t agent_of(const xr_order *order, int rank, uint32_t block, uint16_t part)
 {
-    return step == 0 ? &beginning : &order->moments[order->first[agent] + step - 1];
+    return (uint64_t)index_of(order, rank, block) << 16 | part;
 }
 
-/* Leaves `*known` as it is if the ticks add nothing. */
-static xrun_status merge(xr_order *order, const vector_clock **known, const tick *ticks, uint32_t count)
+static const moment *moment_of(const xr_order *order, int rank, uint32_t block, uint32_t step)
 {
-    const vector_clock *old = *known;
-    size_t bytes = sizeof(vector_clock) + ((size_t)old->count + count) * sizeof(tick);
-    if (order->clock_bytes + bytes > CLOCK_BYTES_MAX)
-        return xr_fail(XRUN_ERROR_MEMORY,
-                       "checking the kernel's synchronisation would take more than %s: launch fewer "
-                       "blocks, or use --no-check",
-                       xr_size_format(CLOCK_BYTES_MAX).text);
-    vector_clock *merged = malloc(bytes);
-    if (merged == NULL)
-        return xr_out_of_memory();
-    *merged = (vector_clock){order->newest, 0};
-    bool has_news = false;
-    for (uint32_t i = 0, j = 0; i < old->count || j < count;) {
-        bool takes_old = j == count || (i < old->count && old->ticks[i].agent <= ticks[j].agent);
-        bool takes_new = i == old->count || (j < count && ticks[j].agent <= old->ticks[i].agent);
-        bool is_news = takes_new && (!takes_old || ticks[j].step > old->ticks[i].step);
-        merged->ticks[merged->count++] = is_news ? ticks[j] : old->ticks[i];
-        has_news |= is_news;
-        i += takes_old;
-        j += takes_new;
-    }
-    if (!has_news) {
-        free(merged);
-        return XRUN_OK;
-    }
-    order->clock_bytes += bytes;
-    *known = order->newest = merged;
-    return XRUN_OK;
+    return step == 0 ? &beginning : &order->moments[order->first[index_of(order, rank, block)] + step - 1];
 }
 
-static xrun_status learn(xr_order *order, moment *learner, const moment *source)
+static void learn(xr_order *order, moment *learner, const moment *source)
 {
     learner->started |= source->started;
-    learner->depth = (uint32_t)xr_max(learner->depth, source->depth + 1);
-    return merge(order, &learner->known, source->known->ticks, source->known->count);
-}
-
-/* Learns what the agent of `event` knew and had done at `step`. */
-static xrun_status learn_from(xr_order *order, moment *learner, const xr_logged_event *event, uint32_t step)
-{
-    tick source = {agent_of(order, event->rank, event->block), step};
-    learner->started |= UINT64_C(1) << event->rank;
-    XR_TRY(learn(order, learner, moment_of(order, source.agent, step)));
-    return merge(order, &learner->known, &source, 1);
+    learner->known = xr_clock_join(&order->clocks, learner->known, source->known);
 }
 
 static queue *signals_between(const replay *self, int sender, int receiver, uint32_t block)
 {
-    return &self->signals[(size_t)agent_of(self->order, receiver, block) * (size_t)self->order->ranks +
+    return &self->signals[index_of(self->order, receiver, block) * (size_t)self->order->ranks +
                           (size_t)sender];
 }
 
@@ -124,44 +68,50 @@ static moment *released_to(const replay *self, uint64_t location)
     return flag == NULL || self->released.items == NULL ? NULL : &self->released.items[flag->value];
 }
 
-static xrun_status release(replay *self, const xr_logged_event *event)
+static xrun_status release(replay *self, uint64_t location, const moment *source)
 {
-    moment *known = released_to(self, event->subject);
-    if (known != NULL)
-        return learn_from(self->order, known, event, event->fence);
-    moment first = beginning;
-    XR_TRY(learn_from(self->order, &first, event, event->fence));
+    moment *known = released_to(self, location);
+    if (known != NULL) {
+        learn(self->order, known, source);
+        return XRUN_OK;
+    }
     XR_TRY(XR_VECTOR_RESERVE(&self->released, 1));
-    XR_VECTOR_PUSH(&self->released, first);
-    return xr_range_map_set(&self->flags,
-                            (xr_range){event->subject, event->subject + 1, self->released.count - 1});
+    XR_VECTOR_PUSH(&self->released, *source);
+    return xr_range_map_set(&self->flags, (xr_range){location, location + 1, self->released.count - 1});
 }
 
 static xrun_status apply(replay *self, uint32_t index)
 {
     xr_order *order = self->order;
     const xr_logged_event *event = &self->events[index];
-    uint32_t agent = agent_of(order, event->rank, event->block);
-    moment *now = &order->moments[order->first[agent] + event->step - 1];
-    *now = *moment_of(order, agent, event->step - 1);
-    now->depth++;
-    if (event->kind == XR_LOGGED_SIGNAL) {
+    moment *now = &order->moments[order->first[index_of(order, event->rank, event->block)] + event->step - 1];
+    *now = *moment_of(order, event->rank, event->block, event->previous);
+    now->started |= event->started | UINT64_C(1) << event->rank;
+    const moment *news = NULL;
+    if (event->kind == XR_LOGGED_MARK) {
+        uint64_t agent = agent_of(order, event->rank, event->block, (uint16_t)event->subject);
+        now->known = xr_clock_tick(&order->clocks, now->known, agent, event->step);
+    } else if (event->kind == XR_LOGGED_JOIN) {
+        learn(order, now, moment_of(order, event->rank, event->block, (uint32_t)event->subject));
+    } else if (event->kind == XR_LOGGED_SIGNAL) {
         queue *pending = signals_between(self, event->rank, (int)event->subject, event->block);
         *(pending->head == 0 ? &pending->head : &self->next_signal[pending->tail - 1]) = index + 1;
         pending->tail = index + 1;
-        now->started |= event->started;
     } else if (event->kind == XR_LOGGED_WAIT) {
         queue *pending = signals_between(self, (int)event->subject, event->rank, event->block);
         const xr_logged_event *signal = &self->events[pending->head - 1];
         pending->head = self->next_signal[pending->head - 1];
-        return learn_from(order, now, signal, signal->step);
+        news = moment_of(order, signal->rank, signal->block, signal->step);
     } else if (event->kind == XR_LOGGED_RELEASE) {
-        return release(self, event);
-    } else if (event->kind == XR_LOGGED_ACQUIRE) {
-        const moment *known = released_to(self, event->subject);
-        return known == NULL ? XRUN_OK : learn(order, now, known);
+        XR_TRY(release(self, event->subject, now));
+    } else {
+        news = released_to(self, event->subject);
     }
-    return XRUN_OK;
+    if (news != NULL)
+        learn(order, now, news);
+    if (news != NULL && event->rank == order->rank)
+        learn(order, &order->end, news);
+    return order->clocks.status;
 }
 
 static int compare_tickets(const void *one, const void *other)
@@ -169,39 +119,24 @@ static int compare_tickets(const void *one, const void *other)
     return XR_COMPARE(((const xr_logged_event *)one)->ticket, ((const xr_logged_event *)other)->ticket);
 }
 
-/* A rank's kernel ends after all of its blocks, so what any of them has learnt comes before that. */
-static void find_end(xr_order *order)
-{
-    for (uint32_t block = 0; block < order->blocks; block++) {
-        uint32_t agent = agent_of(order, order->rank, block);
-        const vector_clock *known =
-            moment_of(order, agent, order->first[agent + 1] - order->first[agent])->known;
-        for (const tick *at = known->ticks; at < known->ticks + known->count; at++)
-            order->end[at->agent] = (uint32_t)xr_max(order->end[at->agent], at->step);
-    }
-}
-
 static xrun_status replay_events(replay *self, xr_log_state *log)
 {
     xr_order *order = self->order;
-    size_t agents = (size_t)order->ranks * order->blocks;
+    size_t blocks = (size_t)order->ranks * order->blocks;
     size_t count = log->events.count;
-    order->first = calloc(agents + 1, sizeof(uint32_t));
-    order->end = calloc(agents, sizeof(uint32_t));
+    order->first = calloc(blocks + 1, sizeof(uint32_t));
     order->moments = calloc(count, sizeof(moment));
-    self->signals = calloc(agents * (size_t)order->ranks, sizeof(queue));
+    self->signals = calloc(blocks * (size_t)order->ranks, sizeof(queue));
     self->next_signal = calloc(count, sizeof(uint32_t));
-    if (order->first == NULL || order->end == NULL || order->moments == NULL || self->signals == NULL ||
-        self->next_signal == NULL)
+    if (order->first == NULL || order->moments == NULL || self->signals == NULL || self->next_signal == NULL)
         return xr_out_of_memory();
     qsort(log->events.items, count, sizeof(xr_logged_event), compare_tickets);
     for (size_t i = 0; i < count; i++)
-        order->first[agent_of(order, self->events[i].rank, self->events[i].block) + 1]++;
-    for (size_t agent = 0; agent < agents; agent++)
-        order->first[agent + 1] += order->first[agent];
+        order->first[index_of(order, self->events[i].rank, self->events[i].block) + 1]++;
+    for (size_t i = 0; i < blocks; i++)
+        order->first[i + 1] += order->first[i];
     for (uint32_t i = 0; i < count; i++)
         XR_TRY(apply(self, i));
-    find_end(order);
     return XRUN_OK;
 }
 
@@ -223,37 +158,49 @@ void xr_order_free(xr_order *order)
 {
     if (order == NULL)
         return;
-    for (vector_clock *known = order->newest, *older; known != NULL; known = older) {
-        older = known->older;
-        free(known);
-    }
+    free(order->clocks.nodes.items);
     free(order->first);
-    free(order->end);
     free(order->moments);
     free(order);
 }
 
 static const moment *moment_at(const xr_order *order, const xr_logged_access *access)
 {
-    return moment_of(order, agent_of(order, access->rank, access->block), access->step);
+    return moment_of(order, access->rank, access->block, access->step);
 }
 
+/* It depends on what the thread knows, and not on how many polls it took to learn that. */
 uint32_t xr_order_depth(const xr_order *order, const xr_logged_access *access)
 {
-    return moment_at(order, access)->depth;
+    return xr_clock_ticks(&order->clocks, moment_at(order, access)->known);
 }
 
-static int compare_agents(const void *one, const void *other)
+static bool knows(const xr_order *order, const moment *at, const xr_logged_access *access, uint16_t part)
 {
-    return XR_COMPARE(((const tick *)one)->agent, ((const tick *)other)->agent);
+    return access->step <
+           xr_clock_step(&order->clocks, at->known, agent_of(order, access->rank, access->block, part));
 }
 
-bool xr_order_is_before(const xr_order *order, const xr_logged_access *first, const xr_logged_access *second)
+static uint64_t unknown_bytes(const xr_order *order, const moment *at, const xr_logged_access *access,
+                              uint64_t bytes)
 {
-    const vector_clock *known = moment_at(order, second)->known;
-    tick wanted = {agent_of(order, first->rank, first->block), 0};
-    const tick *found = bsearch(&wanted, known->ticks, known->count, sizeof(tick), compare_agents);
-    return found != NULL && first->step < found->step;
+    if (knows(order, at, access, XR_ALL_THREADS))
+        return 0;
+    for (uint64_t left = bytes; left != 0;) {
+        int element = __builtin_ctzll(left) / access->width;
+        uint64_t its_bytes = UINT64_MAX >> (XR_CHUNK_BYTES - access->width) << element * access->width;
+        uint16_t thread = (uint16_t)(access->thread + element);
+        if (knows(order, at, access, thread) || knows(order, at, access, XR_FIRST_WARP + thread / XR_WARP))
+            bytes &= ~its_bytes;
+        left &= ~its_bytes;
+    }
+    return bytes;
+}
+
+uint64_t xr_order_not_before(const xr_order *order, const xr_logged_access *first, uint64_t bytes,
+                             const xr_logged_access *second)
+{
+    return unknown_bytes(order, moment_at(order, second), first, bytes);
 }
 
 bool xr_order_follows_start(const xr_order *order, const xr_logged_access *access)
@@ -262,8 +209,7 @@ bool xr_order_follows_start(const xr_order *order, const xr_logged_access *acces
            (moment_at(order, access)->started >> order->rank & 1);
 }
 
-bool xr_order_precedes_end(const xr_order *order, const xr_logged_access *access)
+uint64_t xr_order_not_before_end(const xr_order *order, const xr_logged_access *access)
 {
-    return access->rank == order->rank ||
-           (order->end != NULL && access->step < order->end[agent_of(order, access->rank, access->block)]);
+    return access->rank == order->rank ? 0 : unknown_bytes(order, &order->end, access, access->bytes);
 }

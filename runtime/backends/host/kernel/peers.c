@@ -169,12 +169,13 @@ static xrun_status refuse_second_send(const xr_run *run, const xr_thread *thread
 }
 
 /* After a fence, a packet orders other memory as any flag does. Its location is no real address. */
-static xrun_status log_packet(xr_run *run, int receiver, int sender, int64_t slot, unsigned kind)
+static xrun_status log_packet(xr_run *run, const xr_thread *thread, int receiver, int sender, unsigned kind)
 {
     if (!run->is_logged)
         return XRUN_OK;
-    uintptr_t number = (uintptr_t)sender * XR_PACKET_SLOTS_MAX + (uintptr_t)slot;
-    XR_TRY(xr_log_flag(&run->log, &run->block->history, xr_private_location(receiver, number), kind));
+    uintptr_t number = (uintptr_t)sender * XR_PACKET_SLOTS_MAX + (uintptr_t)thread->request.operand;
+    XR_TRY(xr_log_flag(&run->log, &run->block->history, (uint32_t)(thread - run->block->threads),
+                       xr_private_location(receiver, number), kind));
     return xr_log_settle(&run->log, &run->block->history);
 }
 
@@ -186,7 +187,7 @@ xrun_status xr_peers_send(xr_run *run, xr_thread *thread)
     uint64_t launch = part_of(run, run->rank)->launch;
     if (atomic_load_explicit(&slot->launch, memory_order_relaxed) == launch && run->is_logged)
         return refuse_second_send(run, thread, slot);
-    XR_TRY(log_packet(run, request->peer, run->rank, request->operand, XR_WRITES));
+    XR_TRY(log_packet(run, thread, request->peer, run->rank, XR_WRITES));
     memcpy(slot->values, request->values, sizeof(slot->values));
     slot->started = thread->started | UINT64_C(1) << run->rank;
     slot->bytes = request->bytes;
@@ -214,7 +215,7 @@ xrun_status xr_peers_receive(xr_run *run, xr_thread *thread, bool *has_arrived)
                            XR_PLACE_OF(run->op->program, slot->line));
     memcpy(request->values, slot->values, sizeof(request->values));
     thread->started |= slot->started;
-    return log_packet(run, run->rank, request->peer, request->operand, XR_READS);
+    return log_packet(run, thread, run->rank, request->peer, XR_READS);
 }
 
 void xr_peers_look(const xr_run *run, xr_idling *idling)

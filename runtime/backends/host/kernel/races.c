@@ -55,6 +55,8 @@ static int compare_accesses(const void *one, const void *other)
     COMPARE(site);
     COMPARE(kind);
     COMPARE(parameter);
+    COMPARE(thread);
+    COMPARE(width);
 #undef COMPARE
     return 0;
 }
@@ -65,7 +67,9 @@ static void report(judge *self, race_kind kind, const xr_logged_access *first, c
     finding *found = &self->found;
     if (kind > found->kind || (kind == found->kind && compare_accesses(first, &found->accesses[0]) >= 0))
         return;
-    *found = (finding){kind, {*first, *second}, {0}, self->run->has_flags};
+    bool swaps = first->rank != second->rank ? first->rank > second->rank : first->block > second->block;
+    *found =
+        (finding){kind, {*(swaps ? second : first), *(swaps ? first : second)}, {0}, self->run->has_flags};
     for (int i = 0; i < 2; i++) {
         const xr_kernel_argument *argument = &self->run->op->arguments[found->accesses[i].parameter];
         found->offsets[i] = (int64_t)first->chunk * XR_CHUNK_BYTES + __builtin_ctzll(bytes) -
@@ -92,13 +96,13 @@ static uint64_t racing_bytes(const judge *self, const live_access *earlier, cons
 {
     const xr_logged_access *first = earlier->access;
     uint64_t bytes = earlier->bytes & later->bytes;
-    if (bytes == 0 || (first->rank == later->rank && first->block == later->block) ||
-        xr_order_is_before(self->order, first, later))
+    if (bytes == 0 || (first->rank == later->rank && first->block == later->block))
         return 0;
+    bytes = xr_order_not_before(self->order, first, bytes, later);
     const xr_logged_access *plain = first->kind & XR_STRONG ? later : first;
     const xr_logged_access *other = plain == first ? later : first;
     bool may_have_seen = class_of(other) == (STRONG | WRITING) && (plain->kind & XR_FOLLOWS_POLL);
-    return may_have_seen ? bytes & ~polled_bytes(self, plain->rank, plain->block) : bytes;
+    return bytes != 0 && may_have_seen ? bytes & ~polled_bytes(self, plain->rank, plain->block) : bytes;
 }
 
 /* A plain write supersedes the accesses that are ordered before it: whatever races with those, races with it.
@@ -135,9 +139,10 @@ static xrun_status judge_chunk(judge *self)
     uint64_t polled = polled_bytes(self, self->run->rank, UINT32_MAX);
     for (const xr_logged_access *access = self->chunk;
          access < self->chunk_end && self->found.kind != CONFLICT; access++) {
-        if (class_of(access) == (STRONG | WRITING) && (access->bytes & ~polled) != 0 &&
-            !xr_order_precedes_end(self->order, access))
-            report(self, AFTER_END, access, access, access->bytes & ~polled);
+        uint64_t late =
+            class_of(access) == (STRONG | WRITING) ? xr_order_not_before_end(self->order, access) : 0;
+        if ((late & ~polled) != 0)
+            report(self, AFTER_END, access, access, late & ~polled);
         XR_TRY(judge_access(self, access));
     }
     return XRUN_OK;
@@ -175,10 +180,12 @@ static xrun_status judge_accesses(judge *self, xr_logged_access *accesses, size_
 {
     for (xr_logged_access *access = accesses; access < accesses + count; access++) {
         access->depth = xr_order_depth(self->order, access);
+        uint64_t late =
+            class_of(access) != (STRONG | WRITING) ? xr_order_not_before_end(self->order, access) : 0;
         if (!xr_order_follows_start(self->order, access))
             report(self, BEFORE_START, access, access, access->bytes);
-        else if (class_of(access) != (STRONG | WRITING) && !xr_order_precedes_end(self->order, access))
-            report(self, AFTER_END, access, access, access->bytes);
+        else if (late != 0)
+            report(self, AFTER_END, access, access, late);
     }
     XR_TRY(keep_written(accesses, &count));
     qsort(accesses, count, sizeof(*accesses), compare_accesses);
@@ -255,6 +262,10 @@ static void describe_remedy(const xr_run *run, const finding *found, xr_text *te
             text,
             "\n  a flag of your own orders only what comes before a __threadfence%s() ahead of its store",
             a->rank != b->rank ? "_system" : "");
+    if (run->module->has_fences)
+        xr_text_add(text,
+                    "\n  a fence, flag or packet serves its own thread alone: the others need a "
+                    "__syncthreads() before the fence, and after the flag is read or the packet received");
 }
 
 static xrun_status raise_race(const xr_run *run, finding *found)

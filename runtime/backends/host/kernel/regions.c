@@ -220,31 +220,28 @@ static xrun_status log_access(xr_run *run, const xr_region *region, uintptr_t ad
     XR_TRY(xr_log_settle(&run->log, history));
     int owner = region->is_remote ? region->rank : run->rank;
     uint64_t offset = address - region->base;
-    if (region->base != 0)
-        XR_TRY(note_polling(history, address, bytes, &kind));
-    xr_logged_access access = {
-        .site = (uint32_t)(site - run->module->start),
-        .block = history->block,
-        .step = history->step,
-        .rank = (uint8_t)run->rank,
-        .owner = (uint8_t)owner,
-        .window = (uint8_t)region->window,
-        .parameter = (uint8_t)region->parameter,
-        .kind = (uint8_t)(kind | (run->thread->started >> owner & 1 ? XR_KNOWS_START : 0)),
-    };
-    for (uint64_t at = offset, end = offset + bytes, length; region->base != 0 && at < end; at += length) {
-        length = xr_min(end - at, XR_CHUNK_BYTES - at % XR_CHUNK_BYTES);
-        access.chunk = (uint32_t)(at / XR_CHUNK_BYTES);
-        access.bytes = UINT64_MAX >> (XR_CHUNK_BYTES - length) << at % XR_CHUNK_BYTES;
-        XR_TRY(xr_log_access(&run->log, history, &access));
+    uint32_t thread = (uint32_t)(run->thread - run->block->threads);
+    if (region->base != 0) {
+        unsigned logged = kind | (run->thread->started >> owner & 1 ? XR_KNOWS_START : 0);
+        XR_TRY(note_polling(history, address, bytes, &logged));
+        xr_logged_access access = {
+            .site = (uint32_t)(site - run->module->start),
+            .block = history->block,
+            .rank = (uint8_t)run->rank,
+            .owner = (uint8_t)owner,
+            .window = (uint8_t)region->window,
+            .parameter = (uint8_t)region->parameter,
+            .kind = (uint8_t)logged,
+        };
+        XR_TRY(xr_log_access(&run->log, history, thread, &access, offset, bytes));
     }
-    if (!(kind & XR_STRONG) || region->is_shared)
+    if (!(kind & XR_STRONG))
         return XRUN_OK;
-    run->has_flags = true;
-    return xr_log_flag(&run->log, history,
+    run->has_flags |= !region->is_shared;
+    return xr_log_flag(&run->log, history, thread,
                        region->base != 0 ? xr_window_location(owner, region->window, offset)
                                          : xr_private_location(run->rank, address),
-                       kind);
+                       kind | (region->is_shared ? XR_IN_BLOCK : 0));
 }
 
 static bool keeps_polling(xr_run *run, uintptr_t address, size_t bytes)

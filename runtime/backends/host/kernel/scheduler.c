@@ -79,7 +79,10 @@ static xrun_status serve(xr_run *run, xr_thread *thread)
         return XRUN_OK;
     case XR_ASK_FENCE:
         atomic_thread_fence(memory_order_seq_cst);
-        return run->is_logged ? xr_log_fence(&run->log, &run->block->history, request->operand) : XRUN_OK;
+        if (run->is_logged)
+            xr_log_fence(&run->block->history, (uint32_t)(thread - run->block->threads),
+                         (xr_scope)request->operand);
+        return XRUN_OK;
     case XR_ASK_WARP:
     case XR_ASK_ACTIVE:
         thread->state = XR_THREAD_IN_WARP;
@@ -144,7 +147,7 @@ static xrun_status run_thread(scheduler *self, xr_thread *thread)
 
 typedef struct {
     xr_thread *lanes;
-    uint32_t alive, waiting; /* a bit for each lane */
+    uint32_t present, alive, waiting; /* a bit for each lane */
 } warp;
 
 /* The lanes that are in the same call as this one. */
@@ -182,26 +185,31 @@ static void answer_group(warp *self, uint32_t group)
     self->waiting &= ~group;
 }
 
-/* Whether any lanes can go on. A mask may name lanes that have ended, or that the block does not have. */
-static bool answer_warp(warp *self)
+/* A mask may name lanes that have ended, or that the block does not have. */
+static xrun_status answer_warp(xr_run *run, warp *self, bool *goes_on)
 {
-    uint32_t waiting = self->waiting;
-    for (uint32_t left = waiting; left != 0;) {
+    *goes_on = false;
+    for (uint32_t left = self->waiting, group; left != 0; left &= ~group) {
         const xr_request *request = &self->lanes[__builtin_ctz(left)].request;
-        uint32_t group = companions(self, request);
-        if (((uint32_t)request->operand & self->alive & ~group) == 0)
-            answer_group(self, group);
-        left &= ~group;
+        uint32_t named = (uint32_t)request->operand & self->present;
+        group = companions(self, request);
+        if ((named & self->alive & ~group) != 0)
+            continue;
+        if (request->kind == XR_ASK_WARP)
+            XR_TRY(xr_log_warp_sync(&run->log, &run->block->history,
+                                    (uint32_t)(self->lanes - run->block->threads), named | group));
+        answer_group(self, group);
+        *goes_on = true;
     }
-    return self->waiting != waiting;
+    return XRUN_OK;
 }
 
 static xrun_status run_warp(scheduler *self, xr_thread *lanes, uint32_t count)
 {
-    warp state = {.lanes = lanes};
+    warp state = {.lanes = lanes, .present = UINT32_MAX >> (XR_WARP - count)};
     /* A lane that polls gets one turn, or those of its warp that go on would keep it running. */
     xr_thread_state last_to_run = XR_THREAD_POLLING;
-    do {
+    for (bool goes_on = true; goes_on;) {
         state.alive = state.waiting = 0;
         for (uint32_t i = 0; i < count; i++) {
             xr_thread *lane = &lanes[i];
@@ -214,7 +222,8 @@ static xrun_status run_warp(scheduler *self, xr_thread *lanes, uint32_t count)
             state.waiting |= (uint32_t)(lane->state == XR_THREAD_IN_WARP) << i;
         }
         last_to_run = XR_THREAD_READY;
-    } while (answer_warp(&state));
+        XR_TRY(answer_warp(self->run, &state, &goes_on));
+    }
     return XRUN_OK;
 }
 
@@ -267,6 +276,8 @@ static xrun_status answer_block(scheduler *self, bool *is_over)
     if (caller == NULL)
         return XRUN_OK;
     XR_TRY(check_together(run, caller));
+    if (run->is_logged && (caller->request.kind != XR_ASK_SYNC || run->module->has_fences))
+        XR_TRY(xr_log_block_sync(&run->log, &block->history, run->thread_count));
     if (caller->request.kind != XR_ASK_SYNC) {
         block->threads[0].started = started;
         XR_TRY(xr_peers_meet(run, is_over));
@@ -345,13 +356,20 @@ static xr_block *make_block(const xr_run *run)
     return block;
 }
 
+static void clear_history(xr_block_history *history)
+{
+    xr_range_map_clear(&history->polled);
+    xr_range_map_clear(&history->released);
+    free(history->threads);
+}
+
 static void free_block(const xr_run *run, xr_block *block)
 {
     if (block == NULL)
         return;
     for (uint32_t i = 0; i < run->thread_count; i++)
         free(block->threads[i].saved);
-    xr_range_map_clear(&block->history.polled);
+    clear_history(&block->history);
     free(block->shared);
     free(block);
 }
@@ -364,15 +382,18 @@ static xrun_status admit_block(scheduler *self)
     if (block == NULL)
         return xr_out_of_memory();
     self->spare = NULL;
-    xr_range_map_clear(&block->history.polled);
+    clear_history(&block->history);
     *block = (xr_block){
         .alive = run->thread_count, .shared = block->shared, .history.block = (uint32_t)self->next_block};
+    XR_VECTOR_PUSH(&self->resident, block);
+    if (run->is_logged && run->module->has_fences &&
+        (block->history.threads = calloc(run->thread_count, sizeof(xr_thread_history))) == NULL)
+        return xr_out_of_memory();
     place_at(block->place, self->next_block++, run->op->blocks);
     for (uint32_t i = 0; i < run->thread_count; i++) {
         block->threads[i].state = XR_THREAD_NEW;
         block->threads[i].started = block->threads[i].polls = 0;
     }
-    XR_VECTOR_PUSH(&self->resident, block);
     self->has_progressed = true;
     return XRUN_OK;
 }

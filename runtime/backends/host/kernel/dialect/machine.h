@@ -18,12 +18,14 @@ enum {
     XR_PACKET_VALUE_BYTES = 16,
 };
 
+typedef enum { XR_SCOPE_BLOCK, XR_SCOPE_GPU, XR_SCOPE_SYSTEM, XR_SCOPES } xr_scope;
+
 typedef enum {
     XR_ASK_EXIT,
     XR_ASK_STOP,  /* the launch has failed, and the error is recorded */
     XR_ASK_YIELD, /* it keeps polling memory */
     XR_ASK_FAULT, /* `text` says what it did */
-    XR_ASK_FENCE, /* `operand` is 1 for system scope */
+    XR_ASK_FENCE, /* `operand` is the scope */
     /* For the lanes in `operand`. It gives the value of the lane `peer`, and the lanes whose value is not 0.
      */
     XR_ASK_WARP,
@@ -51,9 +53,9 @@ typedef struct {
 
 /*
  * An access is strong if it is atomic or volatile. An atomic is announced as a write. If its result is used,
- * it is announced again afterwards, as both.
+ * it is announced again afterwards, as both. With XR_IN_BLOCK, it is strong only for its own block.
  */
-enum { XR_READS = 1, XR_WRITES = 2, XR_STRONG = 4, XR_MISALIGNED = 8 };
+enum { XR_READS = 1, XR_WRITES = 2, XR_STRONG = 4, XR_MISALIGNED = 8, XR_IN_BLOCK = 16 };
 
 /* Addresses that one instruction of the kernel has been found to be free to touch. */
 typedef struct {

@@ -188,19 +188,25 @@ XR_REDUCTION(or, a | b)
 XR_REDUCTION(xor, a ^ b)
 #undef XR_REDUCTION
 
-XR_DEVICE void __threadfence_block()
+/* A module has this symbol only if it calls it, which tells the backend whether the kernel has fences. */
+XR_EXPORTED XR_UNCHECKED inline void xr_fence(xr_scope scope, int line)
 {
-    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    xr::host::ask(XR_ASK_FENCE, line, 0, scope);
+}
+
+XR_DEVICE void __threadfence_block(XR_LINE)
+{
+    xr_fence(XR_SCOPE_BLOCK, line);
 }
 
 XR_DEVICE void __threadfence(XR_LINE)
 {
-    xr::host::ask(XR_ASK_FENCE, line);
+    xr_fence(XR_SCOPE_GPU, line);
 }
 
 XR_DEVICE void __threadfence_system(XR_LINE)
 {
-    xr::host::ask(XR_ASK_FENCE, line, 0, 1);
+    xr_fence(XR_SCOPE_SYSTEM, line);
 }
 
 XR_DEVICE void __nanosleep(unsigned)
