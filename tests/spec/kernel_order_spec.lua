@@ -102,3 +102,29 @@ for _, by_packet in ipairs { true, false } do
     end)
   end)
 end
+
+describe("an atomic", function()
+  local add = size > 1 and xr.kernel [[
+    __global__ void add(xr::Comm comm, xr::Window<float> x, int owner, bool in_block) {
+      comm.barrier();
+      if (in_block) atomicAdd_block(x.peer(owner), 1.0f);
+      else atomicAdd(x.peer(owner), 1.0f);
+      comm.barrier();
+    }
+  ]]
+  local function sum(comm, blocks, owner, in_block)
+    local x = comm:window("f32", 1):fill(0)
+    add:launch({ blocks = blocks, threads = 64 }, comm, x, owner, in_block)
+    return x
+  end
+
+  it("serves the threads of its scope", function()
+    t.holds(sum(world, 1, rank, true), 64)
+    t.holds(sum(world, 2, 0, false), rank == 0 and 128 * size or 0)
+  end)
+
+  it_on_host("for one block races with other blocks and ranks", function()
+    assert.matches("atomic only within its block", race_of(sum, 2, rank, true), 1, true)
+    assert.matches("atomic only within its block", race_of(sum, 1, 0, true), 1, true)
+  end)
+end)

@@ -253,6 +253,8 @@ static void describe_remedy(const xr_run *run, const finding *found, xr_text *te
                     "\n  missing: an order between different blocks, which %s: give each block its own "
                     "bytes, or use two launches",
                     run->channel != NULL ? "signals and barriers do not make" : "a launch does not make");
+    if (found->kind == CONFLICT && ((a->kind | b->kind) & XR_IN_BLOCK))
+        xr_text_add(text, "\n  an atomic whose name ends in _block is atomic only within its block");
     if (found->kind == CONFLICT && run->op->slots > 0)
         xr_text_add(
             text,

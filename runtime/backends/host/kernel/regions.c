@@ -223,6 +223,8 @@ static xrun_status log_access(xr_run *run, const xr_region *region, uintptr_t ad
     uint32_t thread = (uint32_t)(run->thread - run->block->threads);
     if (region->base != 0) {
         unsigned logged = kind | (run->thread->started >> owner & 1 ? XR_KNOWS_START : 0);
+        if (kind & XR_IN_BLOCK)
+            logged &= ~(unsigned)XR_STRONG;
         XR_TRY(note_polling(history, address, bytes, &logged));
         xr_logged_access access = {
             .site = (uint32_t)(site - run->module->start),
@@ -237,7 +239,7 @@ static xrun_status log_access(xr_run *run, const xr_region *region, uintptr_t ad
     }
     if (!(kind & XR_STRONG))
         return XRUN_OK;
-    run->has_flags |= !region->is_shared;
+    run->has_flags |= !region->is_shared && !(kind & XR_IN_BLOCK);
     return xr_log_flag(&run->log, history, thread,
                        region->base != 0 ? xr_window_location(owner, region->window, offset)
                                          : xr_private_location(run->rank, address),

@@ -133,9 +133,9 @@ XR_UNCHECKED static void touch(const volatile void *address, size_t bytes, unsig
 XR_HOOKS(read, XR_READS)
 XR_HOOKS(write, XR_WRITES)
 
-XR_HOOK uint64_t xr_observe(const void *address, size_t bytes, uint64_t old)
+XR_HOOK uint64_t xr_observe(const void *address, size_t bytes, unsigned reach, uint64_t old)
 {
-    xr::host::touch(address, bytes, XR_READS | XR_WRITES | XR_STRONG, XR_SITE);
+    xr::host::touch(address, bytes, XR_READS | XR_WRITES | XR_STRONG | reach, XR_SITE);
     asm("" : "+r"(old)); /* or Clang would use the argument in place of the result, and drop every call */
     return old;
 }

@@ -52,9 +52,9 @@ XR_UNCHECKED static void touch_strongly(const void *address, size_t bytes, size_
 }
 
 /* Ranks are processes, so the update has to be atomic for the CPU too. */
-template <class T, class Update> XR_UNCHECKED T update_atomically(T *address, Update update)
+template <class T, class Update> XR_UNCHECKED T update_atomically(T *address, unsigned reach, Update update)
 {
-    touch_strongly(address, sizeof(T), alignof(T), XR_WRITES, XR_SITE);
+    touch_strongly(address, sizeof(T), alignof(T), XR_WRITES | reach, XR_SITE);
     T old;
     T updated;
     __atomic_load(address, &old, __ATOMIC_RELAXED);
@@ -65,13 +65,14 @@ template <class T, class Update> XR_UNCHECKED T update_atomically(T *address, Up
 }
 
 /* As in PTX, an atomic whose result nobody uses has read nothing. Then the compiler drops this pure call. */
-extern "C" __attribute__((pure)) uint64_t observed(const void *address, size_t bytes,
+extern "C" __attribute__((pure)) uint64_t observed(const void *address, size_t bytes, unsigned reach,
                                                    uint64_t old) asm("xr_observe");
 
-template <class T, class Update> XR_DEVICE T atomic(T *address, Update update)
+/* `reach` is XR_IN_BLOCK or 0. */
+template <class T, class Update> XR_DEVICE T atomic(T *address, unsigned reach, Update update)
 {
-    Carried<T> old(update_atomically(address, update));
-    old.words.first = observed(address, sizeof(T), old.words.first);
+    Carried<T> old(update_atomically(address, reach, update));
+    old.words.first = observed(address, sizeof(T), reach, old.words.first);
     return old.value;
 }
 
@@ -213,40 +214,40 @@ XR_DEVICE void __nanosleep(unsigned)
 {
 }
 
-#define XR_ATOMIC(name, result)                                                                              \
+#define XR_ATOMIC(name, reach, result)                                                                       \
     template <class T> XR_DEVICE T name(T *address, typename xr::Same<T>::Type value)                        \
     {                                                                                                        \
-        return xr::host::atomic(address, [value](T old) -> T { return result; });                            \
+        return xr::host::atomic(address, reach, [value](T old) -> T { return result; });                     \
     }
-#define XR_ATOMICS(scope)                                                                                    \
-    XR_ATOMIC(atomicAdd##scope, old + value)                                                                 \
+#define XR_ATOMICS(scope, reach)                                                                             \
+    XR_ATOMIC(atomicAdd##scope, reach, old + value)                                                          \
     XR_DEVICE float2 atomicAdd##scope(float2 *address, float2 value)                                         \
     {                                                                                                        \
-        return {atomicAdd(&address->x, value.x), atomicAdd(&address->y, value.y)};                           \
+        return {atomicAdd##scope(&address->x, value.x), atomicAdd##scope(&address->y, value.y)};             \
     }                                                                                                        \
     XR_DEVICE float4 atomicAdd##scope(float4 *address, float4 value)                                         \
     {                                                                                                        \
-        return {atomicAdd(&address->x, value.x), atomicAdd(&address->y, value.y),                            \
-                atomicAdd(&address->z, value.z), atomicAdd(&address->w, value.w)};                           \
+        return {atomicAdd##scope(&address->x, value.x), atomicAdd##scope(&address->y, value.y),              \
+                atomicAdd##scope(&address->z, value.z), atomicAdd##scope(&address->w, value.w)};             \
     }                                                                                                        \
-    XR_ATOMIC(atomicSub##scope, old - value)                                                                 \
-    XR_ATOMIC(atomicExch##scope, value)                                                                      \
-    XR_ATOMIC(atomicMin##scope, old < value ? old : value)                                                   \
-    XR_ATOMIC(atomicMax##scope, old > value ? old : value)                                                   \
-    XR_ATOMIC(atomicAnd##scope, old &value)                                                                  \
-    XR_ATOMIC(atomicOr##scope, old | value)                                                                  \
-    XR_ATOMIC(atomicXor##scope, old ^ value)                                                                 \
-    XR_ATOMIC(atomicInc##scope, old >= value ? 0 : old + 1)                                                  \
-    XR_ATOMIC(atomicDec##scope, old == 0 || old > value ? value : old - 1)                                   \
+    XR_ATOMIC(atomicSub##scope, reach, old - value)                                                          \
+    XR_ATOMIC(atomicExch##scope, reach, value)                                                               \
+    XR_ATOMIC(atomicMin##scope, reach, old < value ? old : value)                                            \
+    XR_ATOMIC(atomicMax##scope, reach, old > value ? old : value)                                            \
+    XR_ATOMIC(atomicAnd##scope, reach, old &value)                                                           \
+    XR_ATOMIC(atomicOr##scope, reach, old | value)                                                           \
+    XR_ATOMIC(atomicXor##scope, reach, old ^ value)                                                          \
+    XR_ATOMIC(atomicInc##scope, reach, old >= value ? 0 : old + 1)                                           \
+    XR_ATOMIC(atomicDec##scope, reach, old == 0 || old > value ? value : old - 1)                            \
     template <class T>                                                                                       \
     XR_DEVICE T atomicCAS##scope(T *address, typename xr::Same<T>::Type expected,                            \
                                  typename xr::Same<T>::Type value)                                           \
     {                                                                                                        \
-        return xr::host::atomic(address, [=](T old) { return old == expected ? value : old; });              \
+        return xr::host::atomic(address, reach, [=](T old) { return old == expected ? value : old; });       \
     }
-XR_ATOMICS()
-XR_ATOMICS(_block)
-XR_ATOMICS(_system)
+XR_ATOMICS(, 0)
+XR_ATOMICS(_block, XR_IN_BLOCK)
+XR_ATOMICS(_system, 0)
 #undef XR_ATOMICS
 #undef XR_ATOMIC
 
