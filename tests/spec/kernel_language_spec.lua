@@ -212,6 +212,9 @@ describe("CUDA C++", function()
         if (fault == 8) overrun(8);
         if (fault == 9) overrun(1000);
         if (fault == 10) clear(const_cast<int *>(constant), 1);
+        if (fault == 11) printf("%5.1f%% %*d %s\n", 1.0, 2, 3, 8 + *out);
+        if (fault == 12) printf("%n", out);
+        printf("%.0s%.*s%s", (char *)out + 4, 0, (char *)out + 4, "");
         __syncthreads();
       }
     ]], { file = "k.cu" })
@@ -227,6 +230,8 @@ describe("CUDA C++", function()
       "k.cu:5, has written past the end of a local array",
       "k.cu:4, writes past the end of a local array",
       "k.cu:4, writes to a constant",
+      "k.cu:18, reads the address 0x8,",
+      "k.cu:19, gives printf a format that CUDA does not have",
     } do
       t.raises("argument", text, function()
         kernel:launch({ threads = 2 }, out, fault)

@@ -36,7 +36,8 @@ extern const char xr_host_prelude[];
     "-fsanitize=return,unreachable -fsanitize-coverage=trace-pc -fno-finite-loops "                          \
     "-fwrapv -fvisibility=hidden -fno-exceptions "                                                           \
     "-fno-rtti -fno-threadsafe-statics -fstack-protector-strong -fno-strict-aliasing -fno-builtin-memcpy "   \
-    "-fno-builtin-memmove -fno-builtin-memset -fno-math-errno -fsigned-char -ffp-contract=off "              \
+    "-fno-builtin-memmove -fno-builtin-memset -fno-builtin-printf -fno-math-errno -fsigned-char "            \
+    "-ffp-contract=off "                                                                                     \
     "-fno-show-column -Wl,-z,defs,-Bsymbolic -o " OUTPUT_PATH " - -lm -lc -lgcc"
 #define GCC_FLAGS                                                                                            \
     "--param=tsan-distinguish-volatile=1 -fmax-errors=5 -fno-reorder-blocks "                                \

@@ -263,7 +263,59 @@ void *memcpy(void *, const void *, size_t) noexcept __attribute__((alias("memmov
 void *__tsan_memcpy(void *, const void *, size_t) noexcept __attribute__((alias("memmove")));
 void *__tsan_memmove(void *, const void *, size_t) noexcept __attribute__((alias("memmove")));
 void *__tsan_memset(void *, int, size_t) noexcept __attribute__((alias("memset")));
-int printf(const char *format, ...);
+int vprintf(const char *format, __builtin_va_list arguments);
+}
+
+namespace xr::host
+{
+
+XR_UNCHECKED static bool is_among(char character, const char *set)
+{
+    while (*set != '\0' && *set != character)
+        set++;
+    return *set != '\0';
+}
+
+XR_UNCHECKED static void touch_string(const char *text, size_t most, uintptr_t site)
+{
+    for (size_t i = 0; i < most && (i == 0 || text[i - 1] != '\0'); i++)
+        touch(text + i, 1, XR_READS, site);
+}
+
+} // namespace xr::host
+
+/* It takes the arguments as the C library will, to check the strings that the library would read. */
+extern "C" XR_UNCHECKED inline int printf(const char *format, ...)
+{
+    using namespace xr::host;
+    touch_string(format, ~size_t{0}, XR_SITE);
+    __builtin_va_list arguments;
+    __builtin_va_start(arguments, format);
+    for (const char *at = format; *at != '\0'; at += *at != '\0') {
+        if (*at != '%')
+            continue;
+        long precision = -1;
+        for (at++; is_among(*at, "-+ #'.*0123456789hljzt"); at++) {
+            int given = *at == '*' ? __builtin_va_arg(arguments, int) : *at - '0';
+            if (*at == '.')
+                precision = 0;
+            else if (precision >= 0 && (*at == '*' || is_among(*at, "0123456789")))
+                precision = 10 * precision + given;
+        }
+        if (is_among(*at, "nSL$"))
+            fault_at(XR_SITE, "gives printf a format that CUDA does not have");
+        if (is_among(*at, "aAeEfFgG"))
+            __builtin_va_arg(arguments, double);
+        const char *text =
+            is_among(*at, "bBcCdiopsuxX") ? __builtin_va_arg(arguments, const char *) : nullptr;
+        if (*at == 's' && text != nullptr)
+            touch_string(text, static_cast<size_t>(precision), XR_SITE);
+    }
+    __builtin_va_end(arguments);
+    __builtin_va_start(arguments, format);
+    int result = vprintf(format, arguments);
+    __builtin_va_end(arguments);
+    return result;
 }
 
 #undef XR_EXTEND_PATH
