@@ -169,6 +169,22 @@ describe("CUDA C++", function()
     t.raises("argument", line .. ": error", xr.kernel, head .. body)
   end)
 
+  it("is refused more threads than its launch bounds allow", function()
+    local source = [[
+      __launch_bounds__(32) __global__ void before() {}
+      template <int N> __global__ void __launch_bounds__(N > 1 ? N << 5 : 32, // and the blocks
+                                                         2) after() {}
+      __global__ void unbounded() {}
+    ]]
+    for name, most in pairs { before = 32, ["after<2>"] = 64 } do
+      local kernel = xr.kernel(source, { name = name })
+      kernel:launch { threads = most }
+      local text = ("allow %d threads in a block, not %d"):format(most, 2 * most)
+      t.raises("argument", text, kernel.launch, kernel, { threads = { most, 2 } })
+    end
+    xr.kernel(source, { name = "unbounded" }):launch { threads = 1024 }
+  end)
+
   it("may not take a struct by value", function()
     t.raises("argument", "(pair) of k must be", xr.kernel, "__global__ void k(float2 pair, int &) {}")
   end)

@@ -27,6 +27,8 @@ typedef struct {
     } namespaces[NAMESPACE_DEPTH_MAX];
     int namespace_count;
     bool in_template;
+    const char *bounds; /* just after the __launch_bounds__ of the kernel at hand, or NULL */
+    bool is_cuda;
 
     xr_text kernels; /* all their names, for messages */
     bool found, is_ambiguous, found_template;
@@ -131,7 +133,10 @@ static token next(scanner *self)
     } else {
         self->at += *start != '\0';
     }
-    return (token){start, (size_t)(self->at - start)};
+    token word = {start, (size_t)(self->at - start)};
+    if (is(word, "__launch_bounds__"))
+        self->bounds = self->at;
+    return word;
 }
 
 static int nesting_change(token word)
@@ -204,6 +209,24 @@ static token read_kernel_name(scanner *self)
     return (token){"", 0};
 }
 
+/* No attribute can carry the bounds to the host backend, so they are repeated in the body, on one line. */
+static void repeat_bounds(const scanner *self)
+{
+    /* After a directive, they may be meant for a GPU alone. */
+    if (self->is_cuda || self->bounds == NULL ||
+        memchr(self->bounds, '#', (size_t)(self->at - self->bounds)) != NULL)
+        return;
+    scanner again = {.at = self->bounds};
+    fputs(" XR_NOTE_BOUNDS", self->output);
+    int depth = 0;
+    do {
+        const char *gap = again.at;
+        token word = next(&again);
+        fprintf(self->output, "%s%.*s", word.start > gap ? " " : "", (int)word.length, word.start);
+        depth += is(word, "(") - is(word, ")");
+    } while (depth > 0 && again.at < self->at);
+}
+
 static xrun_status note_kernel(scanner *self, token name, const parameter_list *list)
 {
     xr_source_facts *facts = self->facts;
@@ -213,8 +236,10 @@ static xrun_status note_kernel(scanner *self, token name, const parameter_list *
         xr_text_add(&text, "%.*s::", (int)self->namespaces[i].name.length, self->namespaces[i].name.start);
     xr_text_add(&text, "%.*s", (int)name.length, name.start);
     /* The branches of an #if may each define it. */
-    if (self->found && strcmp(full, facts->name) == 0)
+    if (self->found && strcmp(full, facts->name) == 0) {
+        repeat_bounds(self);
         return XRUN_OK;
+    }
     xr_text_add(&self->kernels, "%s%s", self->kernels.length > 0 ? ", " : "", full);
     if (self->wanted != NULL) {
         token base = {self->wanted, strcspn(self->wanted, "< ")};
@@ -225,6 +250,7 @@ static xrun_status note_kernel(scanner *self, token name, const parameter_list *
     self->is_ambiguous = self->found;
     if (self->found)
         return XRUN_OK;
+    repeat_bounds(self);
     self->found = true;
     self->found_template = self->in_template;
     memcpy(facts->name, full, sizeof(full));
@@ -334,13 +360,20 @@ xrun_status xr_source_prepare(const char *source, const char *name, bool is_cuda
 {
     char kernels[1024];
     *facts = (xr_source_facts){0};
-    scanner self = {source, source, output, facts, name, .kernels = xr_text_over(kernels, sizeof(kernels))};
+    scanner self = {source,
+                    source,
+                    output,
+                    facts,
+                    name,
+                    .is_cuda = is_cuda,
+                    .kernels = xr_text_over(kernels, sizeof(kernels))};
     token last = {"", 0};
     token before_last = last;
     for (token word = next(&self); word.length > 0; before_last = last, last = word, word = next(&self)) {
         follow_scopes(&self, word, last, before_last);
         if (is(word, "__global__")) {
             XR_TRY(read_kernel(&self));
+            self.bounds = NULL;
         } else if (!is_cuda && declares_dynamic_shared(&self, word)) {
             replace(&self, word, "");
             rewrite_dynamic_shared(&self);

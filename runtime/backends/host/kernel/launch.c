@@ -17,6 +17,10 @@ static xrun_status check(xr_backend *backend, const xr_kernel_op *op, uint64_t *
 {
     (void)backend;
     *resident = xr_resident_blocks(xr_volume(op->threads));
+    int most = ((const xr_module *)op->program->native)->machine->most_threads;
+    if (most > 0 && xr_volume(op->threads) > (uint64_t)most)
+        return xr_fail(XRUN_ERROR_ARGUMENT, "the launch bounds of %s allow %d threads in a block, not %d",
+                       op->program->name, most, (int)xr_volume(op->threads));
     if (op->shared > XR_SHARED_BYTES_MAX)
         return xr_fail(XRUN_ERROR_ARGUMENT, "a block has at most %s of shared memory, not %s",
                        xr_size_format(XR_SHARED_BYTES_MAX).text, xr_size_format(op->shared).text);

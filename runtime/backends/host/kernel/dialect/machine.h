@@ -84,6 +84,7 @@ struct xr_run;
 typedef struct {
     __attribute__((aligned(128))) char dynamic_shared[XR_SHARED_BYTES_MAX];
     xr_hint hints[XR_HINTS];
+    int most_threads; /* by its __launch_bounds__, or 0 */
     void *const *arguments;
     xr_request *request; /* the running thread's */
     void *thread_stack, *scheduler_stack;

@@ -54,7 +54,18 @@ template <size_t Bytes> constexpr size_t alignment()
     return Bytes;
 }
 
+constexpr int first_of(int first, int = 0, int = 0)
+{
+    return first;
+}
+
+/* Its initialiser runs when the module is loaded. */
+template <int Most> const int noted_bounds = xr_the_machine.most_threads = Most;
+
 } // namespace xr::host
+
+/* The core puts this in the kernel's body. */
+#define XR_NOTE_BOUNDS(...) static_cast<void>(&::xr::host::noted_bounds<::xr::host::first_of(__VA_ARGS__)>);
 
 /* CUDA allows it after __shared__, which is a specifier here, and only GNU's attributes may follow one. */
 #define alignas(...) __align__(xr::host::alignment<__VA_ARGS__>())
