@@ -197,6 +197,13 @@ describe("a launch is refused", function()
     scalar("(four) of scalars: it must start at a multiple of 16 bytes", eight:view(1, 4), 0, 0)
     scalar("from -128 to 127, not 128", eight, 128, 0)
     scalar("from 0 to 4294967295, not -1", eight, 0, -1)
+    refused("(factor) of sum: it must be within the range of f32, not -1e+300", world, x, eight, 1, -1e300)
+    local function with_half(value)
+      scalars:launch({}, wide, eight, eight, 0, 0, 0, 0, 0, value, 0, 0, 0)
+      return wide:get(7)
+    end
+    t.raises("argument", "within the range of f16, not 65520", with_half, 65520)
+    assert.same({ 65504, math.huge }, { with_half(65519), with_half(math.huge) })
     t.works(world)
   end)
 

@@ -95,6 +95,18 @@ static xrun_status encode_integer(xr_parameter parameter, long double value, uin
                    value == floorl(value) ? 20 : 14, value);
 }
 
+static xrun_status encode_float(xrun_dtype dtype, double value, uint64_t *bits)
+{
+    /* Half a step above the largest finite value. */
+    static const double limits[] = {
+        [XRUN_E4M3] = 464,        [XRUN_E5M2] = 61440,         [XRUN_F16] = 65520,
+        [XRUN_BF16] = 0x1.FFp127, [XRUN_F32] = 0x1.FFFFFFp127, [XRUN_F64] = INFINITY};
+    if (isfinite(value) && fabs(value) >= limits[dtype])
+        return xr_fail(XRUN_ERROR_ARGUMENT, "it must be within the range of %s, not %.14g",
+                       xrun_dtype_name(dtype), value);
+    return xrun_encode(dtype, &value, bits, 1);
+}
+
 static xrun_status resolve_scalar(xr_parameter parameter, const xrun_argument *given, uint64_t *bits)
 {
     if (given->kind < XRUN_ARGUMENT_NUMBER ||
@@ -102,7 +114,7 @@ static xrun_status resolve_scalar(xr_parameter parameter, const xrun_argument *g
         return refuse_kind("a number", given);
     if (parameter.kind != XR_PARAMETER_FLOAT)
         return encode_integer(parameter, value_of(given), bits);
-    return xrun_encode(parameter.dtype, &(double){(double)value_of(given)}, bits, 1);
+    return encode_float(parameter.dtype, (double)value_of(given), bits);
 }
 
 static xrun_status name_parameter(const xr_program *program, int index, xrun_status status)
