@@ -76,7 +76,11 @@ local function decode(arguments)
     end
   end
 
-  local source = folder and weights.from_checkpoint(folder) or weights.random()
+  local source, has_head = weights.random(), false
+  if folder then
+    source, has_head = weights.from_checkpoint(folder)
+  end
+  c.tied = c.tied and not has_head -- as in transformers, a stored head overrules the setting
   local model = Model.new(world, c, source, { dtype = arguments.dtype, batch = #prompts, context = context })
   for i, prompt in ipairs(prompts) do
     model.tokens:view((i - 1) * context, #prompt):set(prompt)

@@ -11,6 +11,7 @@ local DENSE = { f16 = true, bf16 = true, f32 = true }
 
 ---@param folder string
 ---@return llama.Source
+---@return boolean has_head whether it stores an output layer
 function weights.from_checkpoint(folder)
   local file, has = xr.safetensors(folder), {}
   for _, name in ipairs(file:names()) do
@@ -28,7 +29,7 @@ function weights.from_checkpoint(folder)
     end
     local options = { shard = shard }
     return is_nvfp4 and file:nvfp4(layer, options) or file:tensor(layer .. ".weight", options)
-  end
+  end, has["lm_head.weight"] == true
 end
 
 ---The same model at any rank count, with NVFP4 projections.

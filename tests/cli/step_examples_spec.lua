@@ -68,6 +68,14 @@ describe("examples/llama.lua", function()
     end)
   end
 
+  it("uses a stored output layer, though config.json ties it to the embedding", function()
+    local config = write_config {}
+    local values = write_model(config, false)
+    write_config { tie_word_embeddings = true }
+    local output = succeeds(2, EXAMPLE, folder, "--tokens", "3,74,20", "--new", "6")
+    assert.equal(expected(config, values, { 3, 74, 20 }, 6), output)
+  end)
+
   it("decodes a batch of a short and a long prompt", function()
     local config = write_config {}
     local values, long = write_model(config, false), {}
