@@ -50,9 +50,8 @@ void xr_signature_describe(xr_text *text, const void *signature)
                     : call->flags & XR_SIGNED_NORM_TO_E4M3 ? " to e4m3"
                                                            : "",
                     (double)call->norm_eps);
-    xr_text_add(text, "%s)%s%s", call->flags & XR_SIGNED_REQUIRED ? ", required" : "",
-                call->flags & XR_SIGNED_CAPTURED ? " in a graph" : "",
-                call->flags & XR_SIGNED_GROWING ? ", which needs more scratch memory" : "");
+    xr_text_add(text, "%s)%s", call->flags & XR_SIGNED_REQUIRED ? ", required" : "",
+                call->flags & XR_SIGNED_CAPTURED ? " in a graph" : "");
 }
 
 static const char *difference(const xr_signature *a, const xr_signature *b)
@@ -72,7 +71,7 @@ static const char *difference(const xr_signature *a, const xr_signature *b)
     xr_signature grown = *a;
     grown.flags ^= XR_SIGNED_GROWING;
     if (memcmp((const uint8_t *)&grown, (const uint8_t *)b, XR_SIGNATURE_BYTES) == 0)
-        return "the plan, or what it has run before";
+        return "its need for more scratch memory, so in the plan or in what it has run before";
     const xr_op_type *type = types[a->operation];
     return type != NULL && type->difference != NULL ? type->difference(a, b) : "options";
 }
