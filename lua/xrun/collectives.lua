@@ -104,7 +104,7 @@ local function all_reduce_with_norm(comm, send, recv, options)
   if not given then
     results.refuse_in_capture "norm.out"
     errors.check(native.xrun_all_reduce_check(context.get(), comm._handle, from, to, settings))
-    taken = results.take(comm, sum.dtype, sum._shape)
+    taken = results.take(comm, "all_reduce", nil, sum.dtype, sum._shape)
     epilogue.set_norm_out(taken)
   end
   if native.xrun_all_reduce(context.at_call_site(), comm._handle, from, to, settings) ~= 0 then

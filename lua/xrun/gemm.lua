@@ -230,11 +230,12 @@ local function take_results(self, handle, left, right, options)
   results.refuse_in_capture(options.out and "norm.out" or "out")
   errors.check(native.xrun_gemm_check(context.get(), handle, left, right, shared))
   local extents, dtype = result_shape(self, left, right), options.residual and options.residual.dtype
-  local sum = not options.out and results.take(self._parent, dtype or self.output, extents) or nil
+  local comm, kind, rows = self._parent, self._kind, struct.integer(left.rows)
+  local sum = not options.out and results.take(comm, kind, rows, dtype or self.output, extents) or nil
   if not options.norm or options.norm.out then
     return sum, nil
   end
-  local normalised = results.take(self._parent, self.output, extents, sum)
+  local normalised = results.take(comm, kind, rows, self.output, extents, sum)
   epilogue.set_norm_out(normalised)
   return sum, normalised
 end

@@ -32,14 +32,21 @@ end
 ---@param dtype_name string
 ---@param dimensions xrun.Shape
 ---@param options { require: boolean? }?
+---@param call string? the one whose result it is for
+---@param rows integer? of that call's input
 ---@return xrun.Tensor
-function pool.acquire(comm, dtype_name, dimensions, options)
+function pool.acquire(comm, dtype_name, dimensions, options, call, rows)
   local dtype = check.dtype(dtype_name)
   local extents, count = shape.check(dimensions, dtype)
   local required = options ~= nil
     and check.boolean(check.options(options, WINDOW_OPTIONS, "window").require, "require")
   local bytes = count * dtype.size
-  errors.check(native.xrun_window_acquire(context.at_call_site(), comm._handle, bytes, required, window_out))
+  local caller, handle = context.at_call_site(), comm._handle
+  if call then
+    errors.check(native.xrun_window_acquire_for(caller, handle, bytes, call, rows or 0, window_out))
+  else
+    errors.check(native.xrun_window_acquire(caller, handle, bytes, required, window_out))
+  end
 
   local id = struct.integer(window_out.id)
   local window = tensor.over(window_out.buffer, 0, dtype, extents, count, comm, id)

@@ -28,12 +28,14 @@ end
 
 ---Check the call first: the peers count a new window as a collective call.
 ---@param comm xrun.Communicator
+---@param call string its name, for a mismatch
+---@param rows integer? of its input
 ---@param dtype string
 ---@param extents integer[]
 ---@param earlier xrun.Tensor? a window taken for the same call, to close if this one cannot be had
 ---@return xrun.Tensor
-function results.take(comm, dtype, extents, earlier)
-  local taken, window = pcall(pool.acquire, comm, dtype, extents)
+function results.take(comm, call, rows, dtype, extents, earlier)
+  local taken, window = pcall(pool.acquire, comm, dtype, extents, nil, call, rows)
   if not taken then
     results.abandon(window, earlier)
   end

@@ -60,6 +60,8 @@ typedef struct {
     uint64_t idle_hash;     /* of the idle windows, in a call that changes which windows the pool has */
     uint32_t reused_window; /* the idle one that a request takes */
     bool frozen;
+    char call[19]; /* the start of the name of the call whose result it is for, which may fill this */
+    uint64_t rows; /* of that call's input */
 } xr_pool_signature;
 
 typedef struct {

@@ -209,6 +209,15 @@ describe("a layer with its rows divided", function()
     end)
   end)
 
+  it_with_peers("is a mismatch by name if the rows differ, also where it takes a window", function()
+    for _, text in ipairs { "in rows\n", "rank 0: allgather_gemm(2 rows, into a window of" } do
+      mismatches(text, function(comm)
+        local a = xr.tensor("bf16", { rank == 0 and 2 or 1, 32 })
+        plan(comm, "allgather_gemm", BF16):run(a, xr.tensor("bf16", { 8, 32 }))
+      end)
+    end
+  end)
+
   it_with_peers("says nothing of scratch memory in a mismatch of something else", function()
     t.with_spare(function(comm)
       local failure = t.raises("mismatch", "the bias", function()

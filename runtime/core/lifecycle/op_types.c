@@ -36,7 +36,10 @@ void xr_signature_describe(xr_text *text, const void *signature)
 {
     const xr_signature *call = signature;
     const xr_op_type *type = types[call->operation];
-    xr_text_add(text, "%s(", xr_operation_name(call->operation));
+    if (call->operation == XR_CALL_WINDOW && call->pool.call[0] != '\0')
+        xr_text_add(text, "%.*s(", (int)sizeof(call->pool.call), call->pool.call);
+    else
+        xr_text_add(text, "%s(", xr_operation_name(call->operation));
     if (type != NULL && type->describe != NULL)
         type->describe(text, call);
     xr_text_add(text, "%s%s%s", call->flags & XR_SIGNED_IN_PLACE ? ", in place" : "",

@@ -270,23 +270,41 @@ static xr_window *choose_idle(const xr_comm *comm, uint64_t bytes)
     return is_oversized && !comm->pool.stats.frozen && !xr_is_capturing(comm->context) ? NULL : window;
 }
 
-xrun_status xrun_window_acquire(xrun_context *context, xrun_comm comm_handle, uint64_t bytes, bool require,
-                                xrun_window *window_out)
+static xrun_status acquire(xrun_context *context, xrun_comm comm_handle, xr_signature *signature,
+                           xrun_window *window_out)
 {
-    XR_ENTER(context);
+    uint64_t bytes = signature->pool.bytes;
     XR_TRY(xr_struct_check(window_out, "xrun_window"));
     xr_comm *comm = NULL;
     XR_TRY(xr_comm_begin(context, comm_handle, &comm));
     XR_TRY(xr_require_size("a window", bytes));
     XR_TRY(xr_handle_reserve(&context->handles, 1));
-    xr_signature signature = sign(XR_CALL_WINDOW, bytes);
-    signature.flags = require ? XR_SIGNED_REQUIRED : 0;
     xr_window *window = choose_idle(comm, bytes);
-    XR_TRY(window != NULL ? acquire_idle(comm, &signature, window) : acquire_new(comm, &signature, &window));
+    XR_TRY(window != NULL ? acquire_idle(comm, signature, window) : acquire_new(comm, signature, &window));
     xr_pool_take_out(window); /* while the buffer has the size of its last life */
     window->buffer.bytes = bytes;
     window->buffer.handle = xr_handle_add(&context->handles, XR_KIND_BUFFER, &window->buffer);
     return describe(window, window_out);
+}
+
+xrun_status xrun_window_acquire(xrun_context *context, xrun_comm comm, uint64_t bytes, bool require,
+                                xrun_window *window)
+{
+    XR_ENTER(context);
+    xr_signature signature = sign(XR_CALL_WINDOW, bytes);
+    signature.flags = require ? XR_SIGNED_REQUIRED : 0;
+    return acquire(context, comm, &signature, window);
+}
+
+xrun_status xrun_window_acquire_for(xrun_context *context, xrun_comm comm, uint64_t bytes, const char *call,
+                                    uint64_t rows, xrun_window *window)
+{
+    XR_ENTER(context);
+    XR_REQUIRE(call);
+    xr_signature signature = sign(XR_CALL_WINDOW, bytes);
+    memcpy(signature.pool.call, call, strnlen(call, sizeof(signature.pool.call)));
+    signature.pool.rows = rows;
+    return acquire(context, comm, &signature, window);
 }
 
 xrun_status xrun_pool_reserve(xrun_context *context, xrun_comm comm_handle, uint64_t bytes)

@@ -2,9 +2,14 @@
 #include "base/size.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static const char *pool_difference(const xr_signature *a, const xr_signature *b)
 {
+    if (memcmp(a->pool.call, b->pool.call, sizeof(a->pool.call)) != 0)
+        return "op, or the order of calls does";
+    if (a->pool.rows != b->pool.rows)
+        return "rows";
     if (a->pool.bytes != b->pool.bytes)
         return "size";
     if (a->flags != b->flags)
@@ -19,6 +24,10 @@ static void describe_size(xr_text *text, const xr_signature *call)
 
 static void describe_window(xr_text *text, const xr_signature *call)
 {
+    if (call->pool.rows != 0)
+        xr_text_add(text, "%" PRIu64 " row%s, ", call->pool.rows, call->pool.rows == 1 ? "" : "s");
+    if (call->pool.call[0] != '\0')
+        xr_text_add(text, "into a window of ");
     describe_size(text, call);
     if (call->pool.reused_window != 0)
         xr_text_add(text, ", reusing window %" PRIu32, call->pool.reused_window);

@@ -21,6 +21,10 @@ typedef struct xrun_window {
 xrun_status xrun_window_acquire(xrun_context *context, xrun_comm comm, uint64_t bytes, bool require,
                                 xrun_window *window);
 
+/* The same, for the result of a call on an input of `rows` rows, or 0. A mismatch then names these two. */
+xrun_status xrun_window_acquire_for(xrun_context *context, xrun_comm comm, uint64_t bytes, const char *call,
+                                    uint64_t rows, xrun_window *window);
+
 /* Finds the window, in use or idle, that holds `pointer`. Its `id` is 0 if there is none. */
 xrun_status xrun_pool_find(xrun_context *context, xrun_comm comm, const void *pointer, xrun_window *window);
 
