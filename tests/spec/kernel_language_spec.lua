@@ -276,32 +276,6 @@ describe("CUDA C++", function()
     end)
   end)
 
-  it("may count with the active lanes, in the arms of a branch and the turns of a loop", function()
-    for _, inlining in ipairs { "__forceinline__", "__noinline__" } do
-      local counts, masks = xr.tensor("i32", 6), xr.tensor("u32", 32)
-      xr.kernel([[
-        __device__ INLINING void count(int *counter) {
-          unsigned active = __activemask();
-          if (threadIdx.x == __ffs(active) - 1) atomicAdd(counter, __popc(active));
-        }
-        __global__ void k(int *counts, unsigned *masks, int bins) {
-          if (threadIdx.x % 2) count(counts);
-          else count(counts + 1);
-          __syncwarp();
-          for (int bin = 0; bin < bins; bin++)
-            if (threadIdx.x % bins == bin) count(counts + 2 + bin);
-          __syncwarp();
-          if (threadIdx.x % 3) masks[threadIdx.x] = 1;
-          if (threadIdx.x < 20) masks[threadIdx.x] = __activemask();
-        }
-      ]], { defines = { INLINING = inlining } }):launch({ threads = 32 }, counts, masks, 4)
-      t.holds(counts, { 16, 16, 8, 8, 8, 8 })
-      if t.on_host then
-        t.holds(masks:view(0, 20), 0xFFFFF)
-      end
-    end
-  end)
-
   it("may poll a later block's flag with a vote or a barrier in the loop", function()
     local flags = xr.tensor("i32", 2):fill(0)
     xr.kernel([[

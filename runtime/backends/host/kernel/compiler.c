@@ -27,8 +27,7 @@ extern const char xr_host_prelude[];
 /*
  * Each is a list of words. At -O1 no two accesses are merged, so each keeps its own line. -Bsymbolic keeps
  * the hooks from binding to those of a real sanitizer in this process. With -fwrapv, the only overflow left
- * to check is that of a division. Basic blocks stay in order and all get their hook, so that a backward jump
- * shows a loop.
+ * to check is that of a division.
  */
 #define COMMON_FLAGS                                                                                         \
     "-x c++ -std=gnu++17 -O1 -g1 -w -pipe -fPIC -shared -nostdinc -nostdlib "                                \
@@ -40,12 +39,12 @@ extern const char xr_host_prelude[];
     "-ffp-contract=off "                                                                                     \
     "-fno-show-column -Wl,-z,defs,-Bsymbolic -o " OUTPUT_PATH " - -lm -lc -lgcc"
 #define GCC_FLAGS                                                                                            \
-    "--param=tsan-distinguish-volatile=1 -fmax-errors=5 -fno-reorder-blocks "                                \
+    "--param=tsan-distinguish-volatile=1 -fmax-errors=5 "                                                    \
     "-fno-diagnostics-show-caret -ftrack-macro-expansion=0 " COMMON_FLAGS
 #define CLANG_FLAGS                                                                                          \
     "-mllvm -tsan-distinguish-volatile=1 "                                                                   \
     "-mllvm -tsan-instrument-atomics=0 -mllvm -simplifycfg-sink-common=false -mllvm "                        \
-    "-enable-tail-merge=false -mllvm -disable-block-placement -fsanitize-coverage=no-prune "                 \
+    "-enable-tail-merge=false "                                                                              \
     "-ferror-limit=5 -fno-caret-diagnostics -gdwarf-4 " COMMON_FLAGS
 
 enum { COMMAND_WORDS_MAX = 64 };

@@ -157,8 +157,7 @@ static uint32_t companions(const warp *self, const xr_request *request)
     for (uint32_t left = self->waiting; left != 0; left &= left - 1) {
         const xr_request *other = &self->lanes[__builtin_ctz(left)].request;
         if (other->kind == request->kind && other->operand == request->operand &&
-            (request->kind == XR_ASK_WARP ||
-             (other->values[0] == request->values[0] && other->path == request->path)))
+            (request->kind == XR_ASK_WARP || other->line == request->line))
             found |= left & -left;
     }
     return found;
@@ -170,7 +169,6 @@ static void answer_group(warp *self, uint32_t group)
     uint64_t values[XR_WARP] = {0};
     uint64_t started = 0;
     uint32_t votes = 0;
-    uint64_t path = self->lanes[__builtin_ctz(group)].request.path;
     for (uint32_t left = group; left != 0; left &= left - 1) {
         const xr_thread *lane = &self->lanes[__builtin_ctz(left)];
         values[__builtin_ctz(left)] = lane->request.values[0];
@@ -181,7 +179,6 @@ static void answer_group(warp *self, uint32_t group)
         xr_thread *lane = &self->lanes[__builtin_ctz(left)];
         lane->request.values[0] = values[(unsigned)lane->request.peer % XR_WARP];
         lane->request.values[1] = votes;
-        lane->request.path = path;
         lane->started = started;
         lane->state = XR_THREAD_READY;
     }
@@ -291,7 +288,6 @@ static xrun_status answer_block(scheduler *self, bool *is_over)
     for (xr_thread *thread = block->threads; thread < block->threads + run->thread_count; thread++) {
         thread->state = thread->state == XR_THREAD_DONE ? XR_THREAD_DONE : XR_THREAD_READY;
         thread->request.values[0] = votes;
-        thread->request.path = 0;
         thread->started = started;
     }
     block->in_block = 0;
@@ -397,7 +393,6 @@ static xrun_status admit_block(scheduler *self)
     for (uint32_t i = 0; i < run->thread_count; i++) {
         block->threads[i].state = XR_THREAD_NEW;
         block->threads[i].started = block->threads[i].polls = 0;
-        block->threads[i].request.path = block->threads[i].request.latest = 0;
     }
     self->has_progressed = true;
     return XRUN_OK;

@@ -29,7 +29,7 @@ typedef enum {
     /* For the lanes in `operand`. It gives the value of the lane `peer`, and the lanes whose value is not 0.
      */
     XR_ASK_WARP,
-    XR_ASK_ACTIVE, /* gives the lanes that have come by the same path to the call at `values[0]` */
+    XR_ASK_ACTIVE, /* gives the lanes that have come to the same line */
     XR_ASK_SYNC,   /* gives the number of threads whose value is not 0, and of all */
     XR_ASK_SIGNAL, /* from here on, the communicator's calls */
     XR_ASK_WAIT,
@@ -49,10 +49,6 @@ typedef struct {
         uint64_t values[2];
         const char *text;
     };
-    /* A hash of the thread's calls and backward jumps. Lanes that agree in it are in one turn of each loop.
-     */
-    uint64_t path;
-    uintptr_t latest; /* the basic block that it is in */
 } xr_request;
 
 /*

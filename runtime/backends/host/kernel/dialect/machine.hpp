@@ -144,21 +144,12 @@ XR_HOOK void __tsan_init()
 {
 }
 
-#define XR_EXTEND_PATH(place)                                                                                \
-    (xr_the_machine.request->path = (xr_the_machine.request->path + (place)) * 0x9E3779B1U)
-
 /* It comes before each basic block, so that even a loop without accesses meets the deadline. */
 #if __has_attribute(no_sanitize_coverage) || defined(__clang__)
 XR_HOOK void __sanitizer_cov_trace_pc()
 {
-    if (xr_the_machine.run == nullptr)
-        return;
-    xr_request *request = xr_the_machine.request;
-    if (XR_SITE <= request->latest)
-        XR_EXTEND_PATH(XR_SITE);
-    request->latest = XR_SITE;
-    if (--xr_the_machine.steps_left == 0) {
-        request->site = XR_SITE;
+    if (--xr_the_machine.steps_left == 0 && xr_the_machine.run != nullptr) {
+        xr_the_machine.request->site = XR_SITE;
         xr::host::ask(XR_ASK_YIELD, 0);
     }
 }
@@ -166,12 +157,9 @@ XR_HOOK void __sanitizer_cov_trace_pc()
 asm(".pushsection .text\n.balign 4\n__sanitizer_cov_trace_pc: ret\n.popsection");
 #endif
 
-XR_HOOK void __tsan_func_entry(void *caller)
+XR_HOOK void __tsan_func_entry(void *)
 {
-    if (xr_the_machine.run == nullptr)
-        return;
-    XR_EXTEND_PATH(reinterpret_cast<uintptr_t>(caller));
-    if (__builtin_frame_address(0) < xr_the_machine.stack_limit)
+    if (xr_the_machine.run != nullptr && __builtin_frame_address(0) < xr_the_machine.stack_limit)
         xr::host::fault_at(XR_SITE, "overflows its stack, by recursion or with large local arrays");
 }
 
@@ -318,7 +306,6 @@ extern "C" XR_UNCHECKED inline int printf(const char *format, ...)
     return result;
 }
 
-#undef XR_EXTEND_PATH
 #undef XR_HOOKS
 #undef XR_ACCESS_HOOKS
 #undef XR_TOUCH

@@ -129,13 +129,9 @@ XR_DEVICE int __uni_sync(unsigned mask, int predicate, XR_LINE)
     return __all_sync(mask, predicate, line) | !__any_sync(mask, predicate, line);
 }
 
-#ifdef __clang__ /* which would hoist the call out of both arms of a branch */
-__attribute__((nomerge))
-#endif
-XR_UNCHECKED static unsigned
-__activemask(XR_LINE)
+XR_DEVICE unsigned __activemask(XR_LINE)
 {
-    return xr::host::ask(XR_ASK_ACTIVE, line, 0, 0, XR_SITE).second;
+    return xr::host::ask(XR_ASK_ACTIVE, line).second;
 }
 
 template <class T> XR_DEVICE T __shfl_sync(unsigned mask, T value, int source, int width = XR_WARP, XR_LINE)
