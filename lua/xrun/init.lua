@@ -1,5 +1,5 @@
 -- The public Lua API. docs/lua.md is its reference.
-require "xrun.luajit_next"
+require "xrun.luajit_faults"
 
 local arithmetic = require "xrun.arithmetic"
 local arity = require "xrun.arity"

@@ -8,6 +8,20 @@ describe("a script", function()
     assert.equal(path .. "\t3\t1\t-n\t\t--help\n", shell.xrun({ "-n", 1, path, "-n", "", "--help" }).stdout)
   end)
 
+  it("tells decoded numbers apart in a compiled loop, as comm:share needs", function()
+    local result = shell.xrun({ "-n", 1, "-" }, {
+      stdin = [[
+        local buffer = require "string.buffer"
+        local one, two, sum = buffer.encode(1.5), buffer.encode(2.5), 0
+        for i = 1, 300 do
+          local first, second = buffer.decode(one), buffer.decode(two)
+          sum = sum + (second * i + first)
+        end
+        print(sum)]],
+    })
+    assert.equal(2.5 * 300 * 301 / 2 + 1.5 * 300, tonumber(result.stdout))
+  end)
+
   it("may be -e chunks, with options after them", function()
     assert.equal("3\tx\n", shell.xrun({ "-e", "-- one\na = 3", "-n", 1, "-e", "print(a, ...)", "x" }).stdout)
   end)

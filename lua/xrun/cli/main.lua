@@ -1,5 +1,6 @@
 -- The program's entry point: reads the command line, starts the ranks, and runs a subcommand or a script.
 require("jit").off() -- until the program runs: the loops of start-up end before compiling them would pay
+require "xrun.luajit_faults"
 
 local catalog = require "xrun.cli.catalog"
 local ending = require "xrun.cli.ending"
