@@ -193,7 +193,8 @@ static double estimate_cut(const xr_machine *machine, const xr_gemm_op *op, cons
         return time + staged;
     double fused = xr_wgmma_has_couriers(shape) ? time_of_exchange(machine, tile_kib, waves, multiplying)
                                                 : time_of_sum(machine, op, true);
-    cut->is_staged = staged < fused;
+    /* Only a sum between windows can be the quicker. Small products thus run all of a kernel's protocols. */
+    cut->is_staged = staged < fused && !xr_plan_uses_mailbox(machine, op->m * op->n * 2);
     return time + (cut->is_staged ? staged : fused);
 }
 
