@@ -17,6 +17,8 @@ local weight, short_weight = xr.tensor("bf16", COLUMNS):fill(1), xr.tensor("bf16
 local short_rows = bf16:view(0, { bf16.count / 512, 512 })
 local packed = xr.nvfp4.quantize(bf16)
 local same_scale = { out = packed, global_scale = packed.global_scale }
+local world = xr.world()
+local epilogue = { residual = up, norm = { weight = weight, out = matrix "bf16" } }
 
 ---@param make fun(...): xrun.Tensor
 ---@return fun(...)
@@ -46,6 +48,7 @@ local cases = {
   { "silu_mul bf16", 6, xr.silu_mul, bf16, up, { out = out } },
   { "rmsnorm bf16", 4, xr.rmsnorm, bf16, weight, { out = out } },
   { "rmsnorm bf16, rows of 512", 4, xr.rmsnorm, short_rows, short_weight, { out = out } },
+  { "fused residual and norm", 8, world.all_reduce, world, bf16, out, epilogue },
   { "sum bf16", 2, bf16.sum, bf16 },
   { "sum f32", 4, f32.sum, f32 },
   { "max bf16", 2, bf16.max, bf16 },
