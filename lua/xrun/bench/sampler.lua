@@ -20,6 +20,8 @@ local CALL_SECONDS, INSISTED_CALL_SECONDS = 5e-6, 100e-6
 local INSISTED_CAPTURE_SECONDS = 1e-3
 -- Other time between the calls has to be less than this share of the graph's, in one of a few captures.
 local OMITTED_SHARE, CAPTURES = 0.03, 4
+-- In a script's first timing, LuaJIT compiles for milliseconds in each of those, so short ones get more tries.
+local MOST_CAPTURES, PATIENCE_SECONDS = 20, 0.1
 -- The search for uneven calls: its share of the budget, what makes a call slow, and how often it has to be.
 local SURVEY_SHARE, SLOW_RATIO, SLOW_SECONDS, CONFIRMATIONS = 0.2, 1.25, 5e-6, 3
 
@@ -236,7 +238,7 @@ end
 ---@return (fun(): number)? replay nil, on every rank, if a graph cannot stand for the function on some rank
 local function try_replayer(run, calls, team, per_call, insisted)
   local allowance, least_omitted = insisted and INSISTED_CALL_SECONDS or CALL_SECONDS, math.huge
-  for _ = 1, CAPTURES do
+  for tries = 1, MOST_CAPTURES do
     local start = xr.now()
     local graph = try_capture(run, calls, insisted)
     local host_seconds = slowest(team, graph and math.min(xr.now() - start, per_call * calls) or math.huge)
@@ -255,6 +257,9 @@ local function try_replayer(run, calls, team, per_call, insisted)
       return (insisted or host_seconds < HOST_WORK_RATIO * graph_seconds) and replay or nil
     end
     graph:close()
+    if tries >= CAPTURES and tries * (omitted + graph_seconds) > PATIENCE_SECONDS then
+      break
+    end
   end
   if insisted then
     errors.raise("argument", "a graph would leave out the function's work on the host: drop `eager = false`")
