@@ -90,7 +90,7 @@ static void only_real_definitions_count(void **state)
     assert_int_equal(facts.parameter_count, 6);
     for (int i = 0; i < 6; i++)
         assert_string_equal(facts.parameter_names[i], names[i]);
-    assert_contains(text, "3)) { ::xr::enter(team);}");
+    assert_contains(text, "3)) { ::xr::enter(team); XR_NOTE_BOUNDS((64), 1)}");
     assert_contains(text, "float (*const rows)[4] = ::xr::DynamicShared();");
     assert_null(strstr(text, "cuda_fp16"));
     release(&facts, text);
