@@ -34,6 +34,8 @@ const char *xr_let_nccl_share_gpus(const xr_comm *comm, bool hosts_differ)
     snprintf(text, sizeof(text), "%d",
              (int)xr_min(SHARED_GPU_CTAS, (uint64_t)cuda->device.multiprocessor_share));
     suggest("NCCL_MAX_CTAS", text);
+    /* Clusters cannot use every SM, so those of eight ranks need not fit at once. */
+    suggest("NCCL_CGA_CLUSTER_SIZE", "0");
     if (!comm->channel.spans_nodes)
         suggest("NCCL_SOCKET_IFNAME", "lo");
     if (cuda->nccl.version >= XR_NCCL_MULTI_RANK_GPU &&

@@ -359,6 +359,7 @@ static void shared_gpu(test_rank *self)
     assert_string_equal(info.nccl_mode, planted);
     assert_int_equal(strcmp(planted, "sockets") == 0, getenv("NCCL_HOSTID") != NULL);
     assert_string_equal(getenv("NCCL_MAX_CTAS"), "3");
+    assert_string_equal(getenv("NCCL_CGA_CLUSTER_SIZE"), "0");
 }
 
 static void ranks_that_share_a_gpu_pick_the_mode_that_nccl_allows(void **state)
