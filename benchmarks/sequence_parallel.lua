@@ -83,7 +83,8 @@ local function report(kind, weight)
       local rows = math.ceil(assert(tonumber(tokens), "the arguments are numbers of tokens") / world.size)
       local m = rows * world.size
       local took = xr.scope(measure, kind, weight, layer[2], m)
-      local ours, with_nccl, alone = took.ours.median * 1e6, took.with_nccl.median * 1e6, took.alone.median * 1e6
+      local ours, with_nccl = took.ours.median * 1e6, took.with_nccl.median * 1e6
+      local alone = took.alone.median * 1e6
       local speed_up, limit = with_nccl / ours, with_nccl / alone
       say("%-5s %6d %10.1f %10.1f %10.1f %8.2fx %8.2fx", layer[1], m, ours, with_nccl, alone, speed_up, limit)
       speed_ups, limits, count = speed_ups * speed_up, limits * limit, count + 1
@@ -92,7 +93,8 @@ local function report(kind, weight)
   say("%45s %8.2fx %8.2fx", "geometric mean", speed_ups ^ (1 / count), limits ^ (1 / count))
 end
 
-say("Microseconds on %d ranks, %s. The limit is the speed-up of a free collective.", world.size, info.device_name)
+say("Microseconds on %d ranks, %s", world.size, info.device_name)
+say "The limit is the speed-up that a free collective would give."
 for _, kind in ipairs { "gemm_reducescatter", "allgather_gemm" } do
   report(kind, "nvfp4")
   report(kind, "bf16")

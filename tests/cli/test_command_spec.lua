@@ -78,7 +78,8 @@ describe("xrun test", function()
       it("launches", function()
         local xr = require "xrun"
         local size = xr.tensor("i32", 1)
-        xr.kernel("__global__ void k(xr::Comm comm, int *size) { *size = comm.size; }"):launch({}, world, size)
+        local kernel = xr.kernel "__global__ void k(xr::Comm comm, int *size) { *size = comm.size; }"
+        kernel:launch({}, world, size)
         assert.same({ 4 }, size:totable())
       end)]])
   end)

@@ -32,8 +32,8 @@ typedef struct {
     int config;
     xr_cut cut; /* of a wgmma configuration; without a width, the launcher chooses */
     uint32_t variant;
-    uint64_t scratch;
     bool has_scratch;
+    uint64_t scratch;
     test_result result;
     char label[192];
 } problem_call;

@@ -20,7 +20,7 @@ local CALL_SECONDS, INSISTED_CALL_SECONDS = 5e-6, 100e-6
 local INSISTED_CAPTURE_SECONDS = 1e-3
 -- Other time between the calls has to be less than this share of the graph's, in one of a few captures.
 local OMITTED_SHARE, CAPTURES = 0.03, 4
--- In a script's first timing, LuaJIT compiles for milliseconds in each of those, so short ones get more tries.
+-- In a script's first timing, LuaJIT compiles for milliseconds in each of those, so short ones get more.
 local MOST_CAPTURES, PATIENCE_SECONDS = 20, 0.1
 -- The search for uneven calls: its share of the budget, what makes a call slow, and how often it has to be.
 local SURVEY_SHARE, SLOW_RATIO, SLOW_SECONDS, CONFIRMATIONS = 0.2, 1.25, 5e-6, 3
