@@ -113,17 +113,14 @@ template <int Ranks> XR_DEVICE void sum_slice(const xr_windows_params &params)
 
 /*
  * Two-shot between windows, which needs no copy: each packet's owner reads it from all ranks and writes it to
- * all. The first meeting shows that every rank's earlier work has ended, and the second that no peer still
- * touches this rank's windows.
+ * all.
  */
 extern "C" __global__ void __launch_bounds__(XR_EXCHANGE_THREADS, 1)
     xr_all_reduce_windows(const __grid_constant__ xr_windows_params params)
 {
-    wait_for_previous_kernel();
-    Meeting<XR_EXCHANGE_THREADS> meeting(params.link, threadIdx.x);
-    meeting.meet_unfenced();
-    with_ranks(params.link, [&](auto bound) { sum_slice<decltype(bound)::ranks>(params); });
-    meeting.meet();
+    between_meetings<true>(params.link, [&] {
+        with_ranks(params.link, [&](auto bound) { sum_slice<decltype(bound)::ranks>(params); });
+    });
 }
 
 extern "C" __global__ void __launch_bounds__(XR_BLOCK_THREADS)

@@ -91,22 +91,7 @@ extern "C" __global__ void __launch_bounds__(XR_BLOCK_THREADS, 3)
         [&](uint64_t offset, uint4 sum) { store_packet(params.recv + offset, params.bytes - offset, sum); });
 }
 
-/*
- * Large chunks go straight to or from the peers' windows. The first meeting shows that every rank's earlier
- * work has ended, and the second that no peer still touches this rank's window.
- */
-template <bool StoresAtPeers, class Move> XR_DEVICE void between_meetings(const xr_peers &link, Move move)
-{
-    wait_for_previous_kernel();
-    Meeting<XR_EXCHANGE_THREADS> meeting(link, threadIdx.x);
-    meeting.meet_unfenced();
-    move();
-    if constexpr (StoresAtPeers)
-        meeting.meet();
-    else
-        meeting.meet_unfenced();
-}
-
+/* Large chunks go straight to or from the peers' windows. */
 extern "C" __global__ void __launch_bounds__(XR_EXCHANGE_THREADS, 1)
     xr_sum_window_chunks(const __grid_constant__ xr_window_chunks_params params)
 {

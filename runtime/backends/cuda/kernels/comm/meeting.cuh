@@ -71,4 +71,20 @@ template <int Threads> class Meeting
     uint32_t progress_;
 };
 
+/*
+ * A whole kernel on the peers' windows. The first meeting shows that every rank's earlier work has ended, and
+ * the second that no peer still touches this rank's windows.
+ */
+template <bool StoresAtPeers, class Move> XR_DEVICE void between_meetings(const xr_peers &link, Move move)
+{
+    wait_for_previous_kernel();
+    Meeting<XR_EXCHANGE_THREADS> meeting(link, threadIdx.x);
+    meeting.meet_unfenced();
+    move();
+    if constexpr (StoresAtPeers)
+        meeting.meet();
+    else
+        meeting.meet_unfenced();
+}
+
 } // namespace xr
